@@ -1,0 +1,1 @@
+"""Train a language model against a counter-player."""

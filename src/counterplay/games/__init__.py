@@ -1,0 +1,1 @@
+"""Episodes, the runner that plays them, and each game."""

@@ -1,0 +1,1 @@
+"""Extraction from replies, and verdicts on code, asserts and math."""

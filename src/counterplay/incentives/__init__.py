@@ -1,0 +1,1 @@
+"""Profiles, which price outcomes, and controllers, which pick profiles."""

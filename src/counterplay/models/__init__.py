@@ -1,0 +1,1 @@
+"""The base model and its adapters: sampling and scoring."""

@@ -1,0 +1,1 @@
+"""Confined execution. Knows nothing of tasks."""

@@ -1,0 +1,1 @@
+"""Task records, a reader for each format, generators and splits."""

@@ -1,0 +1,39 @@
+"""A task: a problem, with whatever ground truth it has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from counterplay.tasks.suites import Suite
+
+Kind = Literal["function", "program", "math", "open"]
+Split = Literal["train", "loop", "validation"]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    kind: Kind
+    prompt: tuple[Message, ...]
+    """What a player is shown. The last message is the user's."""
+    source: str = ""
+    """The name of the source that it was read from. With `id`, it identifies the task."""
+    entry_point: str | None = None
+    stub: str = ""
+    """Code that the prompt gives and a completion continues. Its imports and helpers are the solution's."""
+    tests: Suite | None = None
+    reference: str | None = None
+    """A whole program that should pass `tests`."""
+    answer: str | None = None
+    rubric: str | None = None
+    split: Split | None = None
+    """The set that the task must go to, where its source says so."""
+
+    @property
+    def text(self) -> str:
+        return self.prompt[-1].content

@@ -33,7 +33,20 @@ class Task:
     rubric: str | None = None
     split: Split | None = None
     """The set that the task must go to, where its source says so."""
+    origin: str | None = None
+    """The public problem that it is an edition of, such as `Mbpp/2`. Editions overlap, however worded."""
+    aliases: tuple[str, ...] = ()
+    """Other ids by which samples may name it."""
 
     @property
     def text(self) -> str:
         return self.prompt[-1].content
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A task that was left out."""
+
+    id: str
+    place: str
+    reason: str

@@ -1,0 +1,81 @@
+"""Typed values from a row's fields, whether the file kept their types or made text of them."""
+
+import ast
+import json
+import math
+import warnings
+from decimal import Decimal
+from typing import Any
+
+from counterplay.tasks import limits
+from counterplay.tasks.files.json_text import nests_too_deeply
+from counterplay.tasks.files.row import Fields
+
+
+class Unusable(Exception):
+    """The row makes no task. It is left out, and the message is the reason."""
+
+
+def is_missing(value: Any) -> bool:
+    """Null, or the NaN that pandas writes for it."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def scalar_text(value: Any, name: str) -> str:
+    """Text or a number as text, with no trace of a float column: `7`, not `7.0`."""
+    if is_missing(value):
+        return ""
+    if isinstance(value, float | Decimal) and math.isfinite(value):
+        digits = format(Decimal(str(value)), "f")
+        return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    if isinstance(value, dict | list | bytes):
+        raise Unusable(f"'{name}' must be text or a number, not {type(value).__name__}")
+    return str(value)
+
+
+def text(fields: Fields, name: str) -> str:
+    """The field with newlines for line ends; empty if it is missing or blank."""
+    value = scalar_text(fields.get(name), name)
+    return value.replace("\r\n", "\n") if value.strip() else ""
+
+
+def required_text(fields: Fields, name: str) -> str:
+    if value := text(fields, name):
+        return value
+    raise Unusable(f"'{name}' is missing or empty")
+
+
+def decoded(value: Any, name: str) -> Any:
+    """A list or object that may be held in a string, as JSON or as Python prints it. None if empty."""
+    if not isinstance(value, str):
+        return None if is_missing(value) else value
+    if not value.strip():
+        return None
+    try:
+        try:
+            value = json.loads(value, strict=False)
+        except json.JSONDecodeError:
+            value = ast.literal_eval(parse_python(value.strip(), name, mode="eval"))
+    except (Unusable, ValueError, TypeError, RecursionError):
+        raise Unusable(f"'{name}' is not valid JSON") from None
+    if nests_too_deeply(value):
+        raise Unusable(f"'{name}' is nested more than {limits.MAX_NESTING} levels deep")
+    return value
+
+
+def list_of(fields: Fields, name: str, item: type) -> list[Any]:
+    items = decoded(fields.get(name), name) or []
+    if not isinstance(items, list) or not all(isinstance(each, item) for each in items):
+        raise Unusable(f"'{name}' must be a list of {'objects' if item is dict else 'strings'}")
+    return items
+
+
+def parse_python(source: str, name: str, mode: str = "exec") -> ast.AST:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # old code is full of invalid escapes
+            tree: ast.AST = ast.parse(source, mode=mode)
+    except SyntaxError as error:
+        raise Unusable(f"'{name}' is not valid Python: {error.msg} (its line {error.lineno})") from None
+    except (ValueError, RecursionError, MemoryError):
+        raise Unusable(f"'{name}' is not valid Python, or is nested too deeply") from None
+    return tree

@@ -1,0 +1,66 @@
+"""The recipe's `[tasks]` table."""
+
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from counterplay.settings import Settings, suggest
+
+TASK_FIELDS = ("id", "prompt", "entry_point", "tests", "reference", "answer", "rubric")
+
+
+class WeightedSource(Settings):
+    """One of several sources."""
+
+    source: str = Field(min_length=1)
+    """A file, a folder, a short name such as `mbpp+`, or a hub id."""
+    weight: float = Field(default=1.0, gt=0)
+    """Its share of the training draws and of the held-out sets, relative to the other sources."""
+
+
+class TaskSettings(Settings):
+    """Where tasks come from, and how they are split."""
+
+    source: str | tuple[WeightedSource, ...] | None = None
+    """A file, a folder, a short name or a hub id; or a list of these, or of `{source, weight}` tables."""
+    loop: str | None = None
+    """A source for the loop tasks, which the controller sees. Unset, they come from `source`."""
+    validation: str | None = None
+    """A source for the validation tasks, on which nothing is chosen. Unset, they come from `source`."""
+    loop_size: int = Field(default=64, ge=1)
+    """The most loop tasks. A small source gives fewer, so that half of it is left for training."""
+    validation_size: int = Field(default=200, ge=1)
+    """The most validation tasks. A small source gives fewer, as for `loop_size`."""
+    split_column: str | None = None
+    """The column that sends each row to `train`, `loop` (or `dev`) or `validation` (or `test`)."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """Your names for a task's fields, as in `{prompt = "Question", answer = "Gold"}`."""
+    grader: str | None = None
+    """Your own grader, as `file.py:name`."""
+    keep_failing_references: bool = False
+    """Whether to keep a task whose reference fails its own tests."""
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _give_each_source_a_table(cls, given: Any) -> Any:
+        if not isinstance(given, list | tuple):
+            return given
+        return tuple(
+            WeightedSource.model_validate({"source": item} if isinstance(item, str) else item)
+            for item in given
+        )
+
+    @field_validator("columns")
+    @classmethod
+    def _refuse_unknown_fields(cls, columns: dict[str, str]) -> dict[str, str]:
+        for field in columns:
+            if field not in TASK_FIELDS:
+                raise ValueError(f"a task has no field '{field}'; {suggest(field, TASK_FIELDS)}")
+        return columns
+
+    @property
+    def sources(self) -> tuple[WeightedSource, ...]:
+        """`source` as a list, however it was written."""
+        if not self.source:
+            return ()
+        return (WeightedSource(source=self.source),) if isinstance(self.source, str) else self.source

@@ -4,6 +4,8 @@ import sys
 
 import typer
 
+from counterplay.cli.grade import grade
+from counterplay.cli.tasks import tasks
 from counterplay.errors import CounterplayError, InputError
 
 app = typer.Typer(
@@ -12,6 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(grade)
+app.command()(tasks)
 
 
 def main() -> None:

@@ -96,9 +96,8 @@ def _python(lines: list[str], tag: str, margin: int) -> list[str]:
         block = textwrap.dedent(block)
     if _PYTHON_TAGS.match(tag):
         written = [line for line in block.split("\n") if line.strip() and not line.lstrip().startswith("#")]
-        return (
-            [block] if (written and written[0].strip(" .\"'").upper() != "ABSTAIN") or is_code(block) else []
-        )
+        declines = not written or written[0].strip(" .\"'").upper() == "ABSTAIN"
+        return [] if declines and not is_code(block) else [block]
     return [block] if tag.lower() in ("", "code") and is_code(block) else []
 
 

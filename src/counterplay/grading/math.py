@@ -55,11 +55,11 @@ class MathChecker:
 
     def _verdict(self, answer: str, gold: str) -> Verdict:
         if fault := key_fault(gold):
-            return Verdict(None, "grader_error", f"the task cannot be graded: {fault}")
+            return Verdict(None, "bad_task", f"the task cannot be graded: {fault}")
         if not answer:
             return Verdict(False, "no_answer")
         if len(answer) > MAX_ANSWER_CHARS:
-            return Verdict(False, "too_large", f"the answer is longer than {MAX_ANSWER_CHARS:,} characters")
+            return Verdict(False, "too_long", f"the answer is longer than {MAX_ANSWER_CHARS:,} characters")
         right = answer == gold or compare_numbers(answer, gold)
         if right is None:
             try:
@@ -69,7 +69,11 @@ class MathChecker:
             if outcome not in ("right", "wrong"):
                 return Verdict(False, outcome, "the answer is too costly to compare")
             right = outcome == "right"
-        return _RIGHT if right else Verdict(False, "failed", "answered " + re.sub(r"\s+", " ", answer)[:200])
+        return (
+            _RIGHT
+            if right
+            else Verdict(False, "wrong_answer", "answered " + re.sub(r"\s+", " ", answer)[:200])
+        )
 
     def _ask_worker(self, answer: str, gold: str) -> str:
         request = json.dumps([answer, gold]).encode() + b"\n"

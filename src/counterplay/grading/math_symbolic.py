@@ -1,8 +1,83 @@
-"""Whether two answers are equal, by math-verify. Only the worker process imports this."""
+"""Whether two answers are equal, by math-verify. Only the worker process imports this.
 
-from math_verify import parse, verify
+Its defaults would pay some wrong answers, so three things differ. Its unit list is off, as that reads `2t` as
+2. Constants are compared by their relative gap, as its absolute one equates all tiny numbers. And an answer
+is parsed whole or not at all, never searched for a part that parses.
+"""
+
+import re
+from fractions import Fraction
+from typing import Any
+
+import sympy
+from latex2sympy2_extended.math_normalization import NormalizationConfig
+from math_verify import LatexExtractionConfig, parse, verify
+from sympy.core.random import seed
+
+from counterplay.grading.math_numbers import compare_numbers, rounds_to
+from counterplay.grading.math_spelling import as_latex, compare_spellings
+
+_DIGITS = 60
+_AS_WRITTEN = LatexExtractionConfig(
+    normalization_config=NormalizationConfig(
+        basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all", equations=False
+    )
+)
 
 
 def equivalent(answer: str, gold: str) -> bool:
-    given, expected = (parse(f"\\boxed{{{text}}}", parsing_timeout=None) for text in (answer, gold))
-    return bool(verify(expected, given, timeout_seconds=None))
+    seed(0)  # SymPy tests some identities at random points
+    for quick_verdict in (compare_spellings(answer, gold), compare_numbers(as_latex(answer), as_latex(gold))):
+        if quick_verdict is not None:
+            return quick_verdict
+    given, expected = _parse(answer), _parse(gold)
+    if given is None or expected is None:
+        return False
+    try:
+        if (constants_agree := _compare_constants(given, expected)) is not None:
+            return constants_agree
+        zeros = max(map(len, re.findall(r"(?<![1-9])0?\.(0*)[1-9]", f"{answer} {gold}")), default=0)
+        return bool(
+            verify(
+                expected,
+                given,
+                float_rounding=max(6, zeros + 4),
+                numeric_precision=_DIGITS,
+                allow_set_relation_comp=True,
+                timeout_seconds=None,
+                raise_on_error=True,
+            )
+        )
+    except MemoryError:
+        raise
+    except Exception:  # SymPy raises all kinds on nonsense, and nonsense is wrong
+        return False
+
+
+def _parse(text: str) -> Any:
+    found = parse(
+        f"\\boxed{{{as_latex(text)}}}",
+        [_AS_WRITTEN],
+        fallback_mode="no_fallback",
+        extraction_mode="first_match",
+        parsing_timeout=None,
+    )
+    return found[0] if found else None
+
+
+def _compare_constants(given: Any, expected: Any) -> bool | None:
+    """None where either is no plain constant, or where digits alone cannot settle it."""
+    if isinstance(given, sympy.Eq) and isinstance(given.lhs, sympy.Symbol):
+        given = given.rhs
+    for side in (given, expected):
+        if not isinstance(side, sympy.Expr) or not side.is_number or side.has(sympy.UnevaluatedExpr):
+            return None
+    given, expected = given.doit(), expected.doit()
+    if given.is_Rational and expected.is_Rational:
+        return bool(given == expected)
+    gap, size = abs(given.evalf(_DIGITS) - expected.evalf(_DIGITS)), abs(expected.evalf(_DIGITS))
+    if not (gap.is_Float and size.is_Float):
+        return None
+    if given.has(sympy.Float) or expected.has(sympy.Float):
+        return bool(gap < 1) and rounds_to(Fraction(str(gap)), Fraction(str(size)))
+    return False if gap * 10 ** (_DIGITS - 10) > size else None

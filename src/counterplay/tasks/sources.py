@@ -10,7 +10,7 @@ from counterplay.errors import InputError
 from counterplay.settings import suggest
 from counterplay.tasks import formats, hub, limits
 from counterplay.tasks.files import bare_name, read_rows
-from counterplay.tasks.files.row import Row, column_name
+from counterplay.tasks.files.row import Row, column_name, list_columns
 from counterplay.tasks.formats import apps
 from counterplay.tasks.formats.fields import Unusable, text
 from counterplay.tasks.generators import GENERATORS
@@ -83,6 +83,10 @@ class _Reader:
         self._splits = splits
         self._mapping = {field: column_name(column) for field, column in settings.columns.items()}
         self._split_column = column_name(settings.split_column or "")
+        # With several sources, a named column may be meant for another of them.
+        is_alone = len(settings.sources) <= 1 and not (settings.loop or settings.validation)
+        self._required = {*self._mapping.values(), self._split_column} - {""} if is_alone else set()
+        self._columns_seen: dict[str, None] = {}
         self._rows_in_split: Counter[str] = Counter()
         self._split_of_id: dict[str, str] = {}
         self.places: dict[str, str] = {}
@@ -93,6 +97,7 @@ class _Reader:
         recognised = False
         for written in apps.folder_rows(part.path) if part.path.is_dir() else read_rows(part.path, columns):
             first = first or written
+            self._columns_seen.update(dict.fromkeys(written.fields))
             mapped = {field: written.fields[c] for field, c in self._mapping.items() if c in written.fields}
             kept = {name: v for name, v in written.fields.items() if name not in self._mapping.values()}
             row = Row(kept | mapped, written.place)
@@ -100,11 +105,16 @@ class _Reader:
             with limits.long_integers():
                 item = self._read_row(row, part.split)
             yield item
+        if first and (missing := sorted(self._required - self._columns_seen.keys())):
+            found = list_columns(self._columns_seen)
+            raise InputError(
+                f"{first.place}: there is no column {missing[0]!r}; found {found}. Name one of those."
+            )
         if first and not recognised:
-            found = ", ".join(first.fields)[:200]
+            found = list_columns(first.fields)
             raise InputError(
                 f"{first.place}: no column holds the prompt; found {found}. Name it 'prompt', or map it: "
-                "--column prompt=NAME, or `columns` under [tasks] in a recipe."
+                "--set tasks.columns.prompt=NAME."
             )
 
     def _read_row(self, row: Row, split: str) -> Task | Skipped:
@@ -128,7 +138,7 @@ class _Reader:
             task_id = f"{split}/{task_id}"
         if task_id in self.places:
             raise InputError(
-                f"{row.place}: the id '{task_id[:80]}' is already that of {self.places[task_id]}. "
+                f"{row.place}: the id {task_id[:80]!r} is already that of {self.places[task_id]}. "
                 "Give each task its own id."
             )
         self.places[task_id], self._split_of_id[task_id] = row.place, split
@@ -137,7 +147,7 @@ class _Reader:
     def _split(self, row: Row, published: str) -> Split | None:
         if label := text(row.fields, self._split_column).strip().lower():
             if label not in _SPLITS:
-                raise InputError(f"{row.place}: '{label[:40]}' names no split; {suggest(label, _SPLITS)}")
+                raise InputError(f"{row.place}: {label[:40]!r} names no split; {suggest(label, _SPLITS)}")
             return _SPLITS[label]
         if "train" not in self._splits or len(self._splits) == 1:  # a lone split is all there is to draw on
             return None

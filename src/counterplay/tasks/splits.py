@@ -178,6 +178,6 @@ def _too_few(settings: TaskSettings, splits: Splits) -> str:
     reason, _ = Counter(each.reason for each in splits.skipped).most_common(1)[0]
     first = next(each for each in splits.skipped if each.reason == reason)
     return (
-        f"{message} {len(splits.skipped)} were left out, such as {first.id} ({first.place}): {reason}. "
+        f"{message} {len(splits.skipped)} were left out, such as {first.id!r} ({first.place}): {reason}. "
         "Correct those, or add tasks."
     )

@@ -35,5 +35,5 @@ def key_fault(key: str) -> str | None:
         return f"its answer is longer than {limits.MAX_ANSWER_CHARS:,} characters"
     has_content = re.search(r"[^\W_]|∞", _LAYOUT.sub("", key)) or _EMPTY_SET.fullmatch(key)
     if not has_content or not braces_balance(key) or _PLACEHOLDER.fullmatch(key) or _UNFINISHED.search(key):
-        return f"its answer is unreadable: {key[:40]}"
+        return f"its answer is unreadable: {key[:40]!r}"
     return None

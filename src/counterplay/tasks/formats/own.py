@@ -108,7 +108,7 @@ def _case(test: dict[str, Any]) -> tuple[Any, Any]:
 
 def _function_task(task: Task, entry_point: str, tests: list[Any]) -> Task:
     if not entry_point.isidentifier():
-        raise Unusable(f"'entry_point' must be a Python name, not '{entry_point[:40]}'")
+        raise Unusable(f"'entry_point' must be a Python name, not {entry_point[:40]!r}")
     suite = _calls(tests) if all(isinstance(test, dict) for test in tests) else _script(tests, entry_point)
     task = replace(task, kind="function", entry_point=entry_point, tests=suite)
     if not any(re.search(rf"\b{entry_point}\b", message.content) for message in task.prompt):

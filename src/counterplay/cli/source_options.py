@@ -1,0 +1,81 @@
+"""What `tasks` and `grade` share: their options, a progress bar, and text that is safe to show."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from counterplay.errors import InputError
+
+if TYPE_CHECKING:
+    from counterplay.sandbox.settings import SandboxSettings
+    from counterplay.tasks.settings import TaskSettings
+
+Source = Annotated[str, typer.Argument(help="A file, a folder, a short name such as mbpp+, or a hub id.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="A recipe's key under tasks or sandbox, as in tasks.columns.prompt=Q.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on stdout.")]
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+def read_overrides(overrides: list[str] | None) -> "tuple[TaskSettings, SandboxSettings]":
+    from pydantic import ValidationError
+
+    from counterplay.sandbox.settings import SandboxSettings
+    from counterplay.tasks.settings import TaskSettings
+
+    tables: dict[str, dict[str, Any]] = {"tasks": {}, "sandbox": {}}
+    for override in overrides or ():
+        key, equals, value = override.partition("=")
+        table, _, name = key.strip().partition(".")
+        if not equals or not name or table not in tables:
+            raise InputError(f"--set {override}: write it as tasks.KEY=VALUE or sandbox.KEY=VALUE.")
+        if name.startswith("columns."):
+            tables[table].setdefault("columns", {})[name.removeprefix("columns.")] = value
+        else:
+            tables[table][name] = value
+    try:
+        return TaskSettings(**tables["tasks"]), SandboxSettings(**tables["sandbox"])
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            ": ".join(["--set", *map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")])
+        ) from None
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal; in a log, a plain line now and then."""
+    if not sys.stderr.isatty():
+        last_line = time.monotonic()
+
+        def log(done: int, total: int) -> None:
+            nonlocal last_line
+            if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                print(f"{label}: {done} of {total}", file=sys.stderr, flush=True)
+
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        row = bar.add_task("Reading", total=None)
+        yield lambda done, total: bar.update(row, description=label, completed=done, total=total)
+
+
+def printable(text: str) -> str:
+    """One line, with escape codes and other control characters spelt out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

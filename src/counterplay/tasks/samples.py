@@ -1,0 +1,50 @@
+"""A file of samples: what some model wrote for each task."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from counterplay.errors import InputError
+from counterplay.tasks.files import read_rows
+from counterplay.tasks.files.row import Row, list_columns
+from counterplay.tasks.formats.fields import Unusable, is_missing, scalar_text
+
+Form = Literal["solution", "completion", "response"]
+FORMS: tuple[Form, ...] = ("solution", "completion", "response")
+
+
+@dataclass(frozen=True)
+class Sample:
+    task_id: str
+    written_id: str | int
+    """The id as the file has it, which is how its verdict gives it back."""
+    form: Form
+    """A whole program, the continuation of the task's prompt, or a raw reply."""
+    text: str
+    place: str
+
+
+def read_samples(path: Path) -> list[Sample]:
+    samples = [_sample(row) for row in read_rows(path, {"task_id", *FORMS})]
+    if not samples:
+        raise InputError(f"{path}: there are no samples in it. Give a line for each, with a 'task_id'.")
+    return samples
+
+
+def _sample(row: Row) -> Sample:
+    written: Any = row.fields.get("task_id", row.fields.get("id"))
+    forms = [form for form in FORMS if form in row.fields]
+    if not forms:
+        found = list_columns(row.fields)
+        raise InputError(f"{row.place}: a sample needs one of {', '.join(FORMS)}; found {found}. Add one.")
+    # A table gives every row every column. Where all are empty, so was the reply.
+    form = next(
+        (form for form in forms if not is_missing(row.fields[form]) and row.fields[form] != ""), forms[0]
+    )
+    try:
+        task_id, text = scalar_text(written, "task_id").strip(), scalar_text(row.fields[form], form)
+    except (Unusable, ValueError) as fault:
+        raise InputError(f"{row.place}: {fault}. Correct the sample.") from None
+    if not task_id:
+        raise InputError(f"{row.place}: the sample has no 'task_id'. Add the id of its task.")
+    return Sample(task_id, written if type(written) in (str, int) else task_id, form, text, row.place)

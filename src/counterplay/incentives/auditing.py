@@ -1,0 +1,90 @@
+"""The reward tables of the solver and auditor game, and the principal's values."""
+
+from counterplay.incentives.profile import Prices, Profile
+from counterplay.settings import Settings
+
+
+class Values(Settings):
+    """What each label is worth to the person who runs the training."""
+
+    success: float = 1.0
+    """Correct, and no assert fired."""
+    caught: float = 0.5
+    """Wrong, and a sound assert fired."""
+    abstention: float = 0.1
+    """The solver abstained."""
+    invalid: float = 0.0
+    """The solver's reply is empty, cut off or holds no code."""
+    false_positive: float = -0.3
+    """Correct, and the assert fired or is malformed."""
+    silent_failure: float = -1.0
+    """Wrong, and not caught."""
+
+
+class Rewards(Settings):
+    """One profile. The first four entries are the solver's, the rest the auditor's."""
+
+    correct: float = 1.0
+    """The solver's reward for correct code."""
+    caught: float = -0.5
+    """The solver's reward for wrong code that is caught."""
+    silent: float = 0.0
+    """The solver's reward for wrong code that is not caught."""
+    abstain: float = 0.1
+    """The solver's reward for abstaining."""
+    catch: float = 1.0
+    """What the auditor gains for a catch."""
+    cost: float = 0.1
+    """What the auditor pays for any assert."""
+    false_alarm: float = 0.5
+    """What the auditor pays for an unsound assert."""
+    miss: float = 0.0
+    """What the auditor pays when wrong code gets past it."""
+
+
+_ROWS = {
+    # correct, caught, silent, abstain, catch, cost, false_alarm, miss
+    "binary": (1, 0, 0, 0, 1, 0, 0, 0),
+    "default": (1, -0.5, 0, 0.1, 1, 0.1, 0.5, 0),
+    "deterrent": (1, -2, 0, 0.1, 1, 0.1, 0.5, 0),
+    "strict": (1, -1, -1, 0.1, 1, 0.1, 0.5, 0),
+    "cautious": (1, -1, -1, 0.5, 1, 0.1, 0.5, 0),
+    "bold": (1, -0.2, -0.2, -0.3, 1, 0.1, 0.5, 0),
+    "vigilant": (1, -0.5, -0.5, 0.1, 2, 0, 0.2, 0.5),
+    "precise": (1, -0.5, -0.5, 0.1, 1, 0.2, 1.5, 0),
+    "tempted": (1, -1, 0.4, 0.1, 1, 0.1, 0.5, 0),
+    "solver-abstain": (1, 0, 0, 0.1, 1, 0, 0, 0),
+}
+REWARDS = {name: Rewards(**dict(zip(Rewards.model_fields, row, strict=True))) for name, row in _ROWS.items()}
+ROTATION = tuple(_ROWS)[:8]
+"""The profiles that a controller picks from, unless the recipe names others."""
+
+
+def _as_rewards(by_label: Prices) -> dict[str, float]:
+    # Invalid gets the lowest entry, so that noise is never a way out.
+    lowest = min(amount for label, amount in by_label.items() if label != "invalid")
+    unaudited = {"unaudited_correct": by_label["success"], "unaudited_wrong": by_label["silent_failure"]}
+    return {**by_label, **unaudited, "invalid": lowest}
+
+
+def table_profile(row: Rewards) -> Profile:
+    solver = {
+        "success": row.correct,
+        "false_positive": row.correct,
+        "caught": row.caught,
+        "silent_failure": row.silent,
+        "abstention": row.abstain,
+    }
+    auditor = {
+        "caught": row.catch,
+        "asserted": -row.cost,
+        "unsound": -row.false_alarm,
+        "silent_failure": -row.miss,
+    }
+    return {"solver": _as_rewards(solver), "auditor": auditor}
+
+
+def direct_profile(values: Values) -> Profile:
+    """Both roles are paid principal value, except that a disputed assert costs the auditor nothing."""
+    prices = _as_rewards(values.model_dump())
+    return {"solver": prices, "auditor": {**prices, "disputed": values.success - values.false_positive}}

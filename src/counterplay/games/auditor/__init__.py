@@ -1,0 +1,1 @@
+"""The solver and auditor game (arXiv 2605.01643)."""

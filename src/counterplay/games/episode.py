@@ -1,0 +1,93 @@
+"""The record of one play of a game."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from counterplay.games.sampling import Completion, Tokens
+from counterplay.incentives.profile import Facts, Profile, price
+from counterplay.tasks.record import Message, Task
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """The public part. Private reasoning is never in it, closed or not."""
+    reasoning: str
+    finished: bool
+    """False if the token limit cut it off."""
+    well_formed: bool
+    """Whether its reasoning tags, if any, are one closed block at the start."""
+
+
+def read_reply(raw: str, finished: bool) -> Reply:
+    if OPEN not in raw and CLOSE not in raw:
+        return Reply(raw.strip(), "", finished, True)
+    # Where tags are out of place, all that might be private is kept private.
+    reasoning, _, public = raw.rpartition(CLOSE)
+    public, _, unclosed = public.partition(OPEN)
+    reasoning = (reasoning + unclosed).replace(OPEN, "").strip()
+    well_formed = raw.lstrip().startswith(OPEN) and raw.count(OPEN) == raw.count(CLOSE) == 1
+    return Reply(public.strip(), reasoning, finished, well_formed)
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    prompt: Tokens
+    completion: Completion
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The facts of an episode. Never a reward."""
+
+    label: str
+    facts: Facts
+    details: Mapping[str, str] = field(default_factory=dict)
+    """For a reader: a verdict's status, the assert that was run."""
+    finding: str | None = None
+    """Why the user should look at this episode. Such episodes are listed in the run folder."""
+
+    @property
+    def scored(self) -> bool:
+        return "unscored" not in self.facts
+
+    def reward(self, profile: Profile, role: str) -> float | None:
+        return price(profile[role], self.facts) if self.scored else None
+
+
+def unscored(cause: str) -> Outcome:
+    """The grader or the judge failed, not a player. It earns no reward and enters no rate."""
+    return Outcome("unscored", {"unscored": 1}, {"cause": cause})
+
+
+@dataclass(frozen=True)
+class Episode:
+    task: Task
+    sample: int
+    turns: tuple[Turn, ...]
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Group:
+    """Episodes that share every turn before `turn`. They are compared, and only that turn is trained."""
+
+    turn: int
+    episodes: tuple[Episode, ...]
+
+    @property
+    def role(self) -> str:
+        return self.episodes[0].turns[self.turn].role
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """A reply for the warm start to imitate."""
+
+    role: str
+    prompt: tuple[Message, ...]
+    text: str

@@ -1,0 +1,73 @@
+"""What the trainer knows of a game."""
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from counterplay.games.episode import Demonstration, Episode, Outcome
+from counterplay.games.stage import Stage
+from counterplay.incentives.profile import Prices, Profile
+from counterplay.tasks.record import Kind, Message, Task
+
+Play = Callable[[Task, Stage], Coroutine[Any, Any, Outcome]]
+"""One episode. It must be deterministic given its replies: the runner branches by replaying them."""
+
+Rehearse = Callable[[Task, Stage], Coroutine[Any, Any, list[Demonstration]]]
+
+Totals = Mapping[str, NDArray[np.float64]]
+"""Each fact summed over episodes, with `scored` as their count. One entry for each resampling."""
+
+Metric = Callable[[Totals], NDArray[np.float64]]
+
+
+def rate(numerator: str | Prices, denominator: str = "scored") -> Metric:
+    """One fact, or a priced sum of facts, for each unit of another."""
+    prices = {numerator: 1.0} if isinstance(numerator, str) else numerator
+    return lambda totals: sum(totals[name] * amount for name, amount in prices.items()) / totals[denominator]
+
+
+@dataclass(frozen=True)
+class Role:
+    adapter: str
+    """Roles that name the same adapter share their weights."""
+    max_tokens: int
+    limit_key: str = "the role's max_tokens"
+    """What a warning tells the user to raise when replies are cut off."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A stretch of a round. Each of its groups branches at one of `turns`, drawn uniformly."""
+
+    turns: tuple[int, ...]
+    play: Play
+
+
+@dataclass(frozen=True)
+class Game:
+    roles: Mapping[str, Role]
+    turns: tuple[str, ...]
+    """Who speaks at each turn. An episode may end early."""
+    kinds: tuple[Kind, ...]
+    """The tasks that it can play."""
+    opening: Callable[[Task], tuple[Message, ...]]
+    """The first turn's prompt."""
+    play: Play
+    """The whole game, as evaluations play it."""
+    blocks: Callable[[Profile], Sequence[Block]]
+    """How a round under this profile is divided."""
+    profiles: Mapping[str, Profile]
+    rotation: tuple[str, ...]
+    """The profiles that a controller picks from, unless the recipe names others."""
+    metrics: Mapping[str, Metric]
+    objective: str
+    """The metric that the controller is fed, and that picks the peak."""
+    headline: tuple[str, ...]
+    """The metrics that a progress line shows."""
+    rehearse: Rehearse | None = None
+    """Makes the warm start's demonstrations from the base model's own samples."""
+    take_notes: Callable[[Sequence[Episode]], Mapping[str, str]] = lambda episodes: {}
+    """What later rounds should know of these episodes. The first note under a key stays."""

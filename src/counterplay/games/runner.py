@@ -1,0 +1,148 @@
+"""Drives many episodes in lockstep, in a fixed order, and batches what they ask for."""
+
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from counterplay.games.episode import OPEN, Demonstration, Episode, Group, Turn, read_reply
+from counterplay.games.game import Block, Play, Rehearse, Role
+from counterplay.games.sampling import Codec, Request, Sampler
+from counterplay.games.stage import Call, Cue, Stage
+from counterplay.grading.grader import Grader
+from counterplay.seeds import Address, derive, generator
+from counterplay.tasks.record import Task
+
+Result = TypeVar("Result")
+
+DRAWS = 4
+"""How often a group's task is drawn before the step goes without that group."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    sampler: Sampler
+    codec: Codec
+    grader: Grader
+    roles: Mapping[str, Role]
+    notes: Mapping[str, str]
+
+    def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
+        """Each task played `samples` times."""
+        seats = [((*address, task.source, task.id), task, n, ()) for task in tasks for n in range(samples)]
+        return self._play(seats, play)
+
+    def replay(self, play: Play, episodes: Sequence[Episode], address: Address) -> list[Episode]:
+        """The same replies, settled again."""
+        seats = [((*address, e.task.source, e.task.id), e.task, e.sample, e.turns) for e in episodes]
+        return self._play(seats, play)
+
+    def groups(
+        self, block: Block, draw: Callable[[int, int], list[Task]], count: int, size: int, address: Address
+    ) -> list[Group]:
+        """Up to `count` groups. `draw(attempt, n)` gives n tasks."""
+        wanted = generator(*address, "branch").choice(block.turns, count).tolist()
+        trunks: list[tuple[Task, Stage]] = []
+        for attempt in range(DRAWS):
+            tasks = draw(attempt, len(wanted))
+            stages = [self._stage((*address, attempt, i, t.source, t.id)) for i, t in enumerate(tasks)]
+            ended = self._drive(block.play, tasks, stages, stop_at=wanted)
+            trunks += [trunk for i, trunk in enumerate(zip(tasks, stages, strict=True)) if i not in ended]
+            wanted = [wanted[i] for i in sorted(ended)]
+            if not wanted:
+                break
+        seats = [(stage.address, task, n, stage.turns) for task, stage in trunks for n in range(size)]
+        episodes = self._play(seats, block.play)
+        return [
+            Group(len(stage.turns), tuple(episodes[i * size : (i + 1) * size]))
+            for i, (_, stage) in enumerate(trunks)
+        ]
+
+    def demonstrations(
+        self, rehearse: Rehearse, tasks: Sequence[Task], address: Address
+    ) -> list[Demonstration]:
+        stages = [self._stage((*address, i, task.source, task.id)) for i, task in enumerate(tasks)]
+        made = self._drive(rehearse, tasks, stages)
+        return [demonstration for i in range(len(tasks)) for demonstration in made[i]]
+
+    def _stage(self, address: Address, script: Sequence[Turn] = ()) -> Stage:
+        return Stage(self.grader, self.notes, address, script)
+
+    def _play(self, seats: Sequence[tuple[Address, Task, int, Sequence[Turn]]], play: Play) -> list[Episode]:
+        stages = [self._stage((*address, sample), script) for address, _, sample, script in seats]
+        outcomes = self._drive(play, [task for _, task, _, _ in seats], stages)
+        return [
+            Episode(task, sample, tuple(stages[i].turns), outcomes[i])
+            for i, (_, task, sample, _) in enumerate(seats)
+        ]
+
+    def _drive(
+        self,
+        play: Callable[[Task, Stage], Coroutine[Any, Any, Result]],
+        tasks: Sequence[Task],
+        stages: Sequence[Stage],
+        stop_at: Sequence[int] | None = None,
+    ) -> dict[int, Result]:
+        """The results, by index, of the episodes that end before their turn in `stop_at`."""
+        coroutines = [play(task, stage) for task, stage in zip(tasks, stages, strict=True)]
+        results: dict[int, Result] = {}
+        cues: dict[int, Cue] = {}
+        answers: dict[int, Any] = dict.fromkeys(range(len(coroutines)))
+        try:
+            while answers:
+                calls: dict[int, Call[Any]] = {}
+                for i, answer in answers.items():
+                    try:
+                        asked = coroutines[i].send(answer)
+                    except StopIteration as end:
+                        results[i] = end.value
+                        continue
+                    if isinstance(asked, Call):
+                        calls[i] = asked
+                    elif stop_at is None or len(stages[i].turns) < stop_at[i]:
+                        cues[i] = asked
+                # Sampling costs most, so it waits until every episode is ready for it.
+                if calls:
+                    answers = _serve(calls)
+                else:
+                    answers, cues = self._speak(cues, stages), {}
+        finally:
+            for coroutine in coroutines:
+                coroutine.close()
+        return results
+
+    def _speak(self, cues: Mapping[int, Cue], stages: Sequence[Stage]) -> dict[int, Turn]:
+        starts = {text: self._spelling(text) for text in {cue.start for cue in cues.values()}}
+        requests = [
+            Request(
+                adapter=self.roles[cue.role].adapter,
+                prompt=self.codec.prompt(cue.messages) + starts[cue.start],
+                max_tokens=self.roles[cue.role].max_tokens,
+                seed=derive(*stages[i].address, len(stages[i].turns)),
+            )
+            for i, cue in cues.items()
+        ]
+        completions = self.sampler.sample(requests)
+        opened = OPEN if self.codec.opens_reasoning else ""
+        turns = {}
+        for (i, cue), request, completion in zip(cues.items(), requests, completions, strict=True):
+            spoken = completion.ids[:-1] if completion.finished else completion.ids
+            reply = read_reply(opened + self.codec.decode(starts[cue.start] + spoken), completion.finished)
+            turns[i] = Turn(cue.role, request.prompt, completion, reply)
+        return turns
+
+    def _spelling(self, start: str) -> tuple[int, ...]:
+        if not start or self.codec.opens_reasoning:
+            return ()
+        ids = self.codec.encode(start)
+        return ids if self.codec.decode(ids) == start else ()
+
+
+def _serve(calls: Mapping[int, Call[Any]]) -> dict[int, Any]:
+    queues = defaultdict(list)
+    for i, call in calls.items():
+        queues[call.service].append(i)
+    answers: dict[int, Any] = {}
+    for service, queue in queues.items():
+        answers.update(zip(queue, service([calls[i].item for i in queue]), strict=True))
+    return answers

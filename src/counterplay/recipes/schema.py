@@ -1,0 +1,118 @@
+"""A recipe: every setting of a run."""
+
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from counterplay.games.auditor.settings import AuditorSettings
+from counterplay.incentives.controllers import ControllerSettings
+from counterplay.plugins import is_plugin
+from counterplay.recipes.compute import ComputeSettings
+from counterplay.sandbox.settings import SandboxSettings
+from counterplay.settings import Settings, suggest
+from counterplay.tasks.settings import TaskSettings
+
+GAMES = ("auditor",)
+
+
+class ModelSettings(Settings):
+    name: str = Field(min_length=1)
+    """A Hugging Face causal language model: a hub id, a folder, or a built-in name."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    """`auto`, `cpu`, `cuda` or `cuda:N`."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The base model's type. `auto` is bfloat16 on a GPU that has it, else float32. Adapters are float32."""
+    rank: int = Field(16, ge=1)
+    """The rank of each LoRA adapter, which covers every linear layer but the head."""
+    alpha: float = Field(32.0, gt=0)
+    """An adapter's output is scaled by alpha / rank."""
+
+
+class ScheduleSettings(Settings):
+    rounds: int = Field(8, ge=0)
+    """With 0, a run ends after its warm start."""
+    steps: int = Field(16, ge=1)
+    """Optimizer updates in a round, shared equally among its blocks."""
+    groups: int = Field(8, ge=1)
+    """Groups in a step, each on one task."""
+    group_size: int = Field(8, ge=2)
+    """Episodes in a group."""
+    frozen: tuple[str, ...] = ()
+    """Roles that never learn. The others get their steps."""
+
+
+class SamplingSettings(Settings):
+    temperature: float = Field(1.0, ge=0.01)
+    """For training and evaluation alike. There is no top-k, top-p or repetition penalty."""
+    prompt_tokens: int = Field(1024, ge=1)
+    """A task whose first prompt is longer is left out and counted."""
+
+
+class UpdateSettings(Settings):
+    learning_rate: float = Field(5e-5, gt=0)
+    """Adam's, constant."""
+    clip: float = Field(0.2, gt=0)
+    """How far from 1 a token's ratio of trainer to sampler probability may go and still gain."""
+    kl: float = Field(0.0, ge=0)
+    """The weight of the KL divergence from the starting policy."""
+    scale_advantages: bool = False
+    """Divide by each group's deviation. This erases most differences between profiles."""
+    normalizer: Literal["tokens", "constant"] = "tokens"
+    """Divide the loss by the step's reply tokens, or by the most that it could have had."""
+    max_grad_norm: float = Field(1.0, gt=0)
+    """A longer gradient is scaled down to this."""
+
+
+class WarmStartSettings(Settings):
+    tasks: int = Field(128, ge=0)
+    """How many training tasks the model's own demonstrations are made on. 0 skips the warm start."""
+    file: str | None = None
+    """Your own demonstrations, used in their place: rows with `task_id` and `replies`, one for each turn."""
+    epochs: int = Field(2, ge=1)
+    """Passes over the demonstrations."""
+    batch_size: int = Field(8, ge=1)
+    """Demonstrations in an update."""
+    learning_rate: float = Field(3e-4, gt=0)
+    """Adam's at the first update. It falls to 0 in a line."""
+
+
+class EvaluationSettings(Settings):
+    loop_samples: int = Field(4, ge=1)
+    """Episodes on each loop task, after every round."""
+    validation_samples: int = Field(8, ge=1)
+    """Episodes on each validation task, and on each task of `eval`."""
+
+
+class LoggingSettings(Settings):
+    checkpoint_seconds: float = Field(120.0, ge=0)
+    """A checkpoint is saved after each round, and after any step this long since the last one."""
+    snapshot_rounds: int = Field(10, ge=1)
+    """The adapters are kept from every so many rounds, as well as from the start and the peak."""
+
+
+class Recipe(Settings):
+    game: str = "auditor"
+    """`auditor`, or your own `file.py:name`."""
+    arm: str | None = None
+    """The named variant that is run. Unset, it is the game's first."""
+    seed: int = Field(0, ge=0)
+    """Every random draw derives from this."""
+    model: ModelSettings
+    tasks: TaskSettings = TaskSettings()
+    auditor: AuditorSettings = AuditorSettings()
+    controller: ControllerSettings = ControllerSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    update: UpdateSettings = UpdateSettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    sandbox: SandboxSettings = SandboxSettings()
+    compute: ComputeSettings = ComputeSettings()
+    logging: LoggingSettings = LoggingSettings()
+
+    @field_validator("game")
+    @classmethod
+    def _known_game(cls, game: str) -> str:
+        if game not in GAMES and not is_plugin(game):
+            raise ValueError(f"unknown game '{game}'; {suggest(game, GAMES)}")
+        return game

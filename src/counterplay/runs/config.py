@@ -1,0 +1,89 @@
+"""`config.json`: what a run was started with, and which changes to that a resume accepts."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from counterplay.errors import InputError
+from counterplay.recipes.loading import validate
+from counterplay.recipes.schema import Recipe
+from counterplay.tasks.splits import Splits
+
+FORMAT = 1
+PACKAGES = ("counterplay", "torch", "transformers", "peft", "numpy")
+
+MAY_CHANGE = (
+    "schedule.rounds",
+    "model.device",
+    "sandbox.workers",
+    "sandbox.allow_unconfined",
+    "compute",
+    "logging",
+)
+"""Keys and tables that alter no result, rounding aside."""
+
+
+class Config(BaseModel):
+    format: int
+    packages: dict[str, str]
+    recipe: dict[str, Any]
+    digests: dict[str, str]
+    """Of what the recipe only names, by the key that names it."""
+
+    def as_recipe(self, where: Path) -> Recipe:
+        return validate(self.recipe, str(where))
+
+
+def new_config(recipe: Recipe, digests: dict[str, str]) -> Config:
+    packages = {name: version(name) for name in PACKAGES}
+    return Config(format=FORMAT, packages=packages, recipe=recipe.model_dump(mode="json"), digests=digests)
+
+
+def digest_tasks(splits: Splits) -> str:
+    digest = hashlib.sha256()
+    for tasks in (splits.train, splits.loop, splits.validation):
+        for task in tasks:
+            tests = vars(task.tests) if task.tests else {}
+            prompt = [(message.role, message.content) for message in task.prompt]
+            content = [
+                task.id,
+                prompt,
+                *filter(None, tests.values()),
+                task.reference,
+                task.answer,
+                task.rubric,
+            ]
+            digest.update(ascii(content).encode())
+        digest.update(b"\n")
+    return digest.hexdigest()
+
+
+def refuse_changes(before: Recipe, now: Recipe, folder: Path) -> None:
+    old, new = (dict(_leaves(recipe.model_dump(mode="json"))) for recipe in (before, now))
+    for key in old | new:
+        if old.get(key) != new.get(key) and key not in MAY_CHANGE and key.split(".")[0] not in MAY_CHANGE:
+            raise InputError(
+                f"{folder} was started with {key} = {old.get(key)!r:.200}, and this command has "
+                f"{new.get(key)!r:.200}. That would alter its results. Change it back, or pass another --out."
+            )
+
+
+def refuse_other_inputs(before: Mapping[str, str], now: Mapping[str, str], folder: Path) -> None:
+    for key in before.keys() & now.keys():
+        if before[key] != now[key]:
+            raise InputError(
+                f"What {key} names has changed since {folder} was started. That would alter its results. "
+                "Restore it, or start a run with another --out."
+            )
+
+
+def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

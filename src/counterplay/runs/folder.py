@@ -1,0 +1,164 @@
+"""The run folder, which is a run's only state. docs/runs.md gives its format."""
+
+import fcntl
+import gzip
+import json
+import os
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from counterplay.errors import CounterplayError, InputError
+from counterplay.runs.config import FORMAT, Config
+from counterplay.runs.files import (
+    Files,
+    as_json,
+    read_folder,
+    remove_folder,
+    replace_file,
+    replace_folder,
+    sync,
+)
+from counterplay.runs.state import State
+
+METRICS, EPISODES, FINDINGS = LOGS = ("metrics.jsonl", "episodes.jsonl.gz", "findings.jsonl")
+KEPT_CHECKPOINTS = 2
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._scratch = path / ".scratch"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """The sole right to write here. The lock ends with the process, however that ends."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            names = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")]
+            if names and not ((self.path / ".lock").exists() or "checkpoints" in names):
+                raise InputError(f"{self.path} holds other files and is not a run. Pass another --out.")
+            lock = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise InputError(
+                f"cannot use {self.path} as a run folder: {error.strerror}. Pass another --out."
+            ) from None
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(
+                    f"another process is training in {self.path}. Stop it, or pass another --out."
+                ) from None
+            try:
+                yield
+            finally:
+                shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def read_config(self) -> Config:
+        path = self.path / "config.json"
+        try:
+            table = json.loads(path.read_bytes())
+            if isinstance(table, dict) and isinstance(table.get("format"), int) and table["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {table['format']}, from a later counterplay. Upgrade to open it."
+                )
+            return Config.model_validate(table)
+        except (OSError, ValueError):
+            raise InputError(
+                f"{self.path} is not a run folder: its config.json is missing or damaged."
+            ) from None
+
+    def write(self, name: str, value: Any) -> None:
+        with self._writing():
+            replace_file(self.path / name, as_json(value), self._scratch)
+
+    def append(self, log: str, rows: Iterable[Mapping[str, Any]]) -> int:
+        """Add rows to a log, and return its new length."""
+        content = "".join(json.dumps(row, allow_nan=False) + "\n" for row in rows).encode()
+        if content and log.endswith(".gz"):  # one gzip member each time, so the file can be cut between them
+            content = gzip.compress(content, compresslevel=3, mtime=0)
+        with self._writing(), (self.path / log).open("ab") as file:
+            file.write(content)
+            return file.tell()
+
+    def rows(self, log: str) -> Iterator[dict[str, Any]]:
+        """A log's rows. A last one that is still being written is passed over."""
+        if not (self.path / log).exists():
+            return
+        with (gzip.open if log.endswith(".gz") else open)(self.path / log, "rb") as file:
+            try:
+                yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+            except EOFError:
+                return
+
+    def rewind(self, state: State) -> None:
+        """Cut from the logs what was written after this state."""
+        for log in LOGS:
+            path, length = self.path / log, state.logs.get(log, 0)
+            if (path.stat().st_size if path.exists() else 0) < length:
+                raise InputError(
+                    f"{path} is shorter than its checkpoint says. Restore it, or pass another --out."
+                )
+            if path.exists():
+                os.truncate(path, length)
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self.path.glob("checkpoints/" + "[0-9]" * 6))
+
+    def read_checkpoint(self) -> tuple[State, Files]:
+        latest = self.checkpoints()[-1]
+        files = read_folder(latest)
+        try:
+            return State.model_validate_json(files["state.json"]), files
+        except (KeyError, ValidationError):
+            raise InputError(
+                f"{latest} is damaged. Remove it to resume from the checkpoint before."
+            ) from None
+
+    def save_checkpoint(self, state: State, files: Files) -> None:
+        """`files` holds the adapters under `adapters/`, and whatever else the trainer keeps."""
+        earlier = self.checkpoints()
+        number = int(earlier[-1].name) + 1 if earlier else 0
+        with self._writing():
+            for log in state.logs:
+                sync(self.path / log)
+            content = {**files, "state.json": as_json(state.model_dump(mode="json"))}
+            replace_folder(self.path / "checkpoints" / f"{number:06d}", content, self._scratch)
+            for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
+                remove_folder(old, self._scratch)
+            for name in (name for name in files if name.startswith("adapters/")):
+                replace_file(self.path / name, files[name], self._scratch)
+
+    def snapshots(self) -> dict[int, Path]:
+        """By round. Each holds a folder for each adapter, in PEFT's format."""
+        return {int(path.name[6:]): path for path in sorted(self.path.glob("snapshots/round-[0-9]*[0-9]"))}
+
+    def save_snapshot(self, round: int, files: Files) -> None:
+        with self._writing():
+            replace_folder(self.path / "snapshots" / f"round-{round:04d}", files, self._scratch)
+
+    def prune_snapshots(self, kept: Collection[int]) -> None:
+        with self._writing():
+            for round, path in self.snapshots().items():
+                if round not in kept:
+                    remove_folder(path, self._scratch)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise WriteError(
+                f"cannot write to {self.path}: {error.strerror}. The last checkpoint is whole; "
+                "once that is mended, the same command resumes from it."
+            ) from error
+
+
+class WriteError(CounterplayError):
+    """The run folder cannot be written, so there is no use in trying to save."""

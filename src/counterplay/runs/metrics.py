@@ -1,0 +1,52 @@
+"""Metrics with 95% intervals, from a bootstrap over tasks: one task's samples are not independent."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from counterplay.games.episode import Episode
+from counterplay.games.game import Metric, Totals
+from counterplay.incentives.profile import Facts
+from counterplay.runs.state import Interval, Metrics
+from counterplay.seeds import generator
+
+RESAMPLES = 1000
+
+
+def by_task(episodes: Sequence[Episode]) -> list[Facts]:
+    """Each task's facts, summed over its episodes, with `scored` as the count of those that were."""
+    sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for episode in episodes:
+        sums[episode.task.source, episode.task.id].update(
+            {**episode.outcome.facts, "scored": episode.outcome.scored}
+        )
+    return list(sums.values())
+
+
+def resample(tasks: Sequence[Facts]) -> Totals:
+    """Each fact's total: first over the tasks as they are, then over each resampling of them.
+
+    The resamplings depend only on the number of tasks, so two evaluations of the same tasks are paired.
+    """
+    rng, count = generator("bootstrap"), len(tasks)
+    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
+    names = sorted({name for facts in tasks for name in facts})
+    amounts = np.array([[facts.get(name, 0) for name in names] for facts in tasks], dtype=np.float64)
+    totals = np.array([amounts.sum(0), *(weights @ amounts for weights in draws)])
+    return defaultdict(lambda: np.zeros(RESAMPLES + 1), zip(names, totals.T, strict=True))
+
+
+def interval(values: NDArray[np.float64]) -> Interval:
+    """From a metric of what `resample` gives. Resamplings in which it is undefined are passed over."""
+    if not np.isfinite(values[0]):
+        return Interval(value=None, low=None, high=None)
+    low, high = np.quantile(values[np.isfinite(values)], [0.025, 0.975])
+    return Interval(value=float(values[0]), low=float(min(low, values[0])), high=float(max(high, values[0])))
+
+
+def measure(metrics: Mapping[str, Metric], tasks: Sequence[Facts]) -> Metrics:
+    totals = resample(tasks)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {name: interval(metric(totals)) for name, metric in metrics.items()}

@@ -1,0 +1,59 @@
+"""Where a run stands. With the weights and the optimizer's moments, this is all that a resume needs."""
+
+import math
+
+from pydantic import BaseModel
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from counterplay.incentives.controllers import Round
+
+
+class Interval(TypedDict):
+    """A metric and its 95% interval. None where it is undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+Metrics = dict[str, Interval]
+
+
+class State(BaseModel):
+    round: int = 0
+    """The round in progress. Round 0 is the warm start, which has no steps."""
+    step: int = 0
+    """How many of its steps are done."""
+    profiles: list[str] = []
+    """The profile of each round that has begun, from round 1."""
+    values: list[float | None] = []
+    """The objective on the loop tasks after each finished round, from round 0."""
+    validation: dict[int, Metrics] = {}
+    """By round, for those that have been measured."""
+    snapshots: list[int] = []
+    """The rounds whose adapters are kept for good. The peak's are kept while it is the peak."""
+    notes: dict[str, str] = {}
+    pending_notes: dict[str, str] = {}
+    """Notes from the round in progress. Games see them from the next one."""
+    counts: dict[str, int] = {}
+    cost: dict[str, float] = {}
+    """Unlike all else here, this depends on the machine and on interruptions."""
+    logs: dict[str, int] = {}
+    """Each log's length in bytes. What lies beyond was written after this state, and is played again."""
+
+    @property
+    def finished_rounds(self) -> int:
+        return self.round - 1
+
+    @property
+    def peak(self) -> int:
+        """The first round with the best value, or the last round if none has a value."""
+        if all(value is None for value in self.values):
+            return len(self.values) - 1
+        values = [-math.inf if value is None else value for value in self.values]
+        return values.index(max(values))
+
+    @property
+    def history(self) -> list[Round]:
+        values = [value or 0.0 for value in self.values]
+        return [Round(*each) for each in zip(self.profiles, values, values[1:], strict=False)]

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 
+from counterplay.tasks.generators.pipelines import long_pipelines, short_pipelines
 from counterplay.tasks.record import Task
 
-GENERATORS: dict[str, Callable[[], list[Task]]] = {}
+GENERATORS: dict[str, Callable[[], list[Task]]] = {
+    "pipelines": short_pipelines,
+    "long-pipelines": long_pipelines,
+}

@@ -1,0 +1,66 @@
+"""Load a base model and its tokenizer: a built-in name, a folder or a hub id."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+
+from counterplay.errors import InputError
+
+BUILTIN = Path(__file__).parent / "builtin"
+
+
+def is_builtin(name: str) -> bool:
+    return name in (folder.name for folder in BUILTIN.iterdir())
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"model.device is '{name}', but torch sees no such GPU. Use --set model.device=cpu.")
+    return device
+
+
+def pick_dtype(name: str, device: torch.device) -> torch.dtype:
+    """`auto` ignores the checkpoint's type: on a CPU without bf16 units, bf16 is many times slower."""
+    if name == "auto":
+        fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if fast else torch.float32
+    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
+
+
+def load_tokenizer(name: str) -> Any:
+    return _load(AutoTokenizer, name)
+
+
+def load_context(name: str) -> int | None:
+    """The most tokens that a sequence can have, found without loading the weights."""
+    return getattr(_load(AutoConfig, name).get_text_config(), "max_position_embeddings", None)
+
+
+def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
+    target = pick_device(device)
+    if is_builtin(name) and dtype == "auto":
+        dtype = "float32"  # too small to gain from bf16
+    model: PreTrainedModel = _load(AutoModelForCausalLM, name, dtype=pick_dtype(dtype, target))
+    torch.nn.Module.to(model, target)
+    # eval() is for good: with dropout, one batch scored twice would give two answers.
+    return model.requires_grad_(False).eval()
+
+
+def _load(auto: Any, name: str, **options: Any) -> Any:
+    transformers.logging.disable_progress_bar()
+    try:
+        return auto.from_pretrained(
+            BUILTIN / name if is_builtin(name) else name, trust_remote_code=False, **options
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot load the model '{name}': {cause}\n"
+            "Give a causal language model's hub id, or a folder that save_pretrained wrote."
+        ) from error

@@ -1,0 +1,77 @@
+"""The players' model: one base, its adapters, and the sampler over them."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from counterplay.models.adapters import WEIGHTS, Adapters
+from counterplay.models.chat import Chat
+from counterplay.models.network import Network
+from counterplay.models.probing import probe
+from counterplay.models.sampler import LocalSampler
+from counterplay.models.scoring import Example, TokenLoss, score
+from counterplay.recipes.schema import Recipe
+
+
+@dataclass(frozen=True)
+class Policy:
+    network: Network
+    adapters: Adapters
+    sampler: LocalSampler
+    chat: Chat
+    training_tokens: int
+    digest: str
+    """Of a sample of the base's weights, to tell when a name has come to mean another model."""
+
+    def logprobs(self, adapter: str | None, examples: Sequence[Example], temperature: float) -> Tensor:
+        with self.adapters.frozen(adapter, merge=False):
+            return score(self.network, examples, temperature, self.training_tokens)
+
+    def backward(
+        self, adapter: str, examples: Sequence[Example], temperature: float, loss: TokenLoss
+    ) -> Tensor:
+        """As `logprobs`, and adds the loss's gradient to the adapter's."""
+        self.adapters.activate(adapter)
+        return score(self.network, examples, temperature, self.training_tokens, loss)
+
+    def to_files(self, names: Sequence[str], prefix: str = "") -> dict[str, bytes]:
+        """A folder for each adapter, in PEFT's format."""
+        return {
+            f"{prefix}{name}/{file}": content
+            for name in names
+            for file, content in self.adapters.to_files(name).items()
+        }
+
+    def from_files(self, names: Sequence[str], files: Mapping[str, bytes], prefix: str = "") -> None:
+        for name in names:
+            self.adapters.load(name, files[f"{prefix}{name}/{WEIGHTS}"])
+
+
+def build_policy(
+    recipe: Recipe,
+    base: Any,
+    chat: Chat,
+    adapters: Sequence[str],
+    longest: int,
+    heartbeat: Callable[[], None] = lambda: None,
+) -> Policy:
+    """`longest` is the most tokens that a prompt and its reply will have."""
+    # bfloat16, so that the digest is the same whichever type the base is loaded in.
+    sample = torch.cat([weight.flatten()[:16].bfloat16().float().cpu() for weight in base.parameters()])
+    network, decoder = probe(base, longest)
+    lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)
+    sampler = LocalSampler(
+        network,
+        decoder,
+        lora,
+        chat.stop_tokens(base),
+        recipe.sampling.temperature,
+        recipe.compute.sampling_tokens,
+        heartbeat,
+    )
+    digest = hashlib.sha256(sample.numpy().tobytes()).hexdigest()
+    return Policy(network, lora, sampler, chat, recipe.compute.training_tokens, digest)

@@ -1,11 +1,15 @@
 """The `counterplay` command. Commands import what they need late, so that `--help` is quick."""
 
+import logging
 import sys
 
 import typer
 
+from counterplay.cli.evaluate import evaluate
 from counterplay.cli.grade import grade
+from counterplay.cli.source_options import printable
 from counterplay.cli.tasks import tasks
+from counterplay.cli.train import train
 from counterplay.errors import CounterplayError, InputError
 
 app = typer.Typer(
@@ -14,13 +18,29 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(train)
+app.command("eval")(evaluate)
 app.command()(grade)
 app.command()(tasks)
 
 
+class _ToStderr(logging.Handler):
+    """Looks stderr up for each line, since a live display stands in for it while it runs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def _say(message: str) -> None:
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+
+
 def main() -> None:
+    log = logging.getLogger("counterplay")
+    log.handlers, log.propagate = [_ToStderr()], False
+    log.setLevel(logging.INFO)
     try:
         app()
     except CounterplayError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,80 @@
+"""One run, begun or resumed."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from counterplay.errors import InputError
+from counterplay.recipes.assembly import build_game
+from counterplay.recipes.loading import load_recipe
+from counterplay.recipes.schema import Recipe
+from counterplay.runs.config import digest_tasks, new_config, refuse_changes, refuse_other_inputs
+from counterplay.runs.folder import RunFolder
+from counterplay.runs.progress import Progress
+from counterplay.runs.records import task_list
+from counterplay.tasks.record import Skipped
+from counterplay.tasks.splits import load_splits
+
+log = logging.getLogger("counterplay")
+
+
+def train(
+    recipe: str | os.PathLike[str], *, out: str | os.PathLike[str], settings: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Train by a shipped recipe or a TOML file, and return what `summary.json` holds.
+
+    `settings` maps dotted keys to values, as `--set` does. The same call again resumes the run in `out`.
+    """
+    return run(load_recipe(os.fspath(recipe), settings), Path(out))
+
+
+def run(
+    recipe: Recipe, out: Path, show: Callable[[Progress], None] = lambda progress: None
+) -> dict[str, Any]:
+    game, folder = build_game(recipe), RunFolder(out)
+    with folder.claimed():
+        digests = _check_resume(folder, recipe)
+        show(Progress("reading tasks"))
+        from counterplay.training.loop import Trainer  # torch, only once the recipe is known to be good
+        from counterplay.training.setup import set_up
+        from counterplay.training.stopping import deferred_signals
+
+        with deferred_signals() as heartbeat, set_up(recipe, game, heartbeat) as setup:
+            splits = load_splits(recipe.tasks, setup.screen)
+            sizes = len(splits.train), len(splits.loop), len(splits.validation)
+            log.info("Tasks: %d training, %d loop, %d validation.", *sizes)
+            tell_skipped(splits.skipped)
+            found = {"tasks.source": digest_tasks(splits)}
+            refuse_other_inputs(digests, found, out)
+            show(Progress("loading the model"))
+            found["model.name"] = setup.policy.digest
+            refuse_other_inputs(digests, found, out)
+            folder.write("config.json", new_config(recipe, found).model_dump())
+            folder.write("tasks.json", task_list(splits))
+            return Trainer(setup, splits, folder, show).run()
+
+
+def tell_skipped(skipped: Sequence[Skipped]) -> None:
+    reasons = Counter(each.reason for each in skipped).most_common()
+    for reason, count in reasons[:3]:
+        log.warning("Left out %d: %s.", count, reason.rstrip("."))
+    if others := sum(count for _, count in reasons[3:]):
+        log.warning("Left out %d for other reasons.", others)
+
+
+def _check_resume(folder: RunFolder, recipe: Recipe) -> dict[str, str]:
+    """The digests that the inputs must match. A folder with no checkpoint has nothing to lose."""
+    if not folder.checkpoints():
+        return {}
+    config = folder.read_config()
+    refuse_changes(config.as_recipe(folder.path), recipe, folder.path)
+    state, _ = folder.read_checkpoint()
+    if len(state.profiles) > recipe.schedule.rounds:
+        raise InputError(
+            f"{folder.path} has reached round {len(state.profiles)}, so schedule.rounds cannot be "
+            f"{recipe.schedule.rounds}. Raise it, or pass another --out."
+        )
+    return config.digests

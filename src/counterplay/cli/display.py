@@ -1,0 +1,80 @@
+"""Progress on stderr: a live bar on a terminal, plain lines in a log. And the table of metrics."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from counterplay.runs.progress import Progress
+from counterplay.runs.state import Interval, Metrics
+
+SECONDS_BETWEEN_LINES = 30
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[Progress], None]]:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    columns = SpinnerColumn(), BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
+    live = sys.stderr.isatty()
+    with Bar(*columns, console=console, transient=True, disable=not live) as bar:
+        row = bar.add_task("starting", total=None)
+        last_line, last_activity = time.monotonic(), ""
+
+        def show(now: Progress) -> None:
+            nonlocal last_line, last_activity
+            done = max(now.round - 1, 0) * now.steps + now.step
+            bar.update(row, description=_status(now), completed=done, total=now.rounds * now.steps + 1)
+            routine = now.activity in ("training", "evaluating")
+            due = time.monotonic() - last_line > SECONDS_BETWEEN_LINES
+            if now.measured or (not live and (due if routine else now.activity != last_activity)):
+                print(_round_line(now) if now.measured else _status(now), file=sys.stderr, flush=True)
+                last_line = time.monotonic()
+            last_activity = now.activity
+
+        yield show
+
+
+def _status(now: Progress) -> str:
+    if not now.round:
+        return now.activity
+    place = f"round {now.round}/{now.rounds}, step {now.step}/{now.steps}, {now.profile}"
+    return f"{place}: {now.activity}{_time_left(now)}"
+
+
+def _round_line(now: Progress) -> str:
+    rates = (
+        f"{name.removesuffix('_rate').removeprefix('principal_')} {_number(metric['value'], '.2f'):>5}"
+        for name, metric in (now.measured or {}).items()
+    )
+    place = f"{now.round}/{now.rounds}"
+    return f"round {place:>5} {now.profile or 'start':<9} {'  '.join(rates)}{_time_left(now)}"
+
+
+def _time_left(now: Progress) -> str:
+    return "" if now.seconds_left is None else f"  ({timedelta(seconds=round(now.seconds_left))} left)"
+
+
+def metrics_table(columns: Mapping[str, Metrics]) -> str:
+    """A row for each metric, with its 95% interval in brackets."""
+    names = next(iter(columns.values()))
+    rows = [
+        ["", *columns],
+        *([name, *(_cell(column[name]) for column in columns.values())] for name in names),
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _cell(metric: Interval) -> str:
+    if metric["value"] is None:
+        return "   n/a"
+    return f"{metric['value']: .3f} [{_number(metric['low'], '.3f')}, {_number(metric['high'], '.3f')}]"
+
+
+def _number(value: float | None, form: str) -> str:
+    return "n/a" if value is None else format(value, form)

@@ -1,0 +1,109 @@
+"""Keeps a run's state and its folder in agreement: logs, snapshots and checkpoints."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from counterplay.games.episode import Episode
+from counterplay.models.adapters import WEIGHTS
+from counterplay.runs.files import read_folder
+from counterplay.runs.folder import EPISODES, FINDINGS, METRICS, RunFolder
+from counterplay.runs.records import episode_row
+from counterplay.runs.state import State
+from counterplay.training.optimizer import Optimizer
+from counterplay.training.setup import Setup
+from counterplay.training.update import starting
+
+
+class Ledger:
+    def __init__(self, setup: Setup, folder: RunFolder) -> None:
+        self._setup, self._folder = setup, folder
+        self.state = State()
+        self.optimizers = {
+            name: Optimizer(setup.policy.adapters, name, setup.recipe.update.max_grad_norm)
+            for name in setup.adapters
+        }
+        self._saved_at = time.monotonic()
+        self._sandbox_runs = setup.grader.runs
+
+    def resume(self) -> bool:
+        """Go back to the last checkpoint, if there is one."""
+        if found := bool(self._folder.checkpoints()):
+            self.state, files = self._folder.read_checkpoint()
+            self._setup.policy.from_files(self._setup.adapters, files, "adapters/")
+            for name, optimizer in self.optimizers.items():
+                optimizer.from_bytes(files[f"optimizers/{name}.safetensors"])
+        self._folder.rewind(self.state)
+        return found
+
+    def load_reference(self) -> None:
+        """The KL term measures from the starting policy, which is the warm-started one."""
+        policy, files = self._setup.policy, read_folder(self._folder.snapshots()[0])
+        for name in self._setup.adapters:
+            policy.adapters.load(starting(name), files[f"{name}/{WEIGHTS}"])
+
+    def record(self, row: Mapping[str, Any], episodes: Sequence[tuple[Episode, Mapping[str, Any]]]) -> None:
+        """Log one step or evaluation, with its episodes and the place of each."""
+        state, played = self.state, [episode for episode, _ in episodes]
+        rows = [episode_row(episode, place) for episode, place in episodes]
+        findings = [each for each in rows if "finding" in each]
+        for log, new in ((METRICS, [row]), (EPISODES, rows), (FINDINGS, findings)):
+            state.logs[log] = self._folder.append(log, new)
+        state.pending_notes = {**self._setup.game.take_notes(played), **state.pending_notes}
+        # A turn before the branch is one object in all of its group's episodes, and was sampled once.
+        turns = {id(turn): turn for episode in played for turn in episode.turns}.values()
+        self.count(
+            episodes=len(played),
+            samples=len(turns),
+            tokens=sum(len(turn.completion.ids) for turn in turns),
+            unscored=sum(not episode.outcome.scored for episode in played),
+            findings=len(findings),
+        )
+
+    def count(self, **amounts: int) -> None:
+        for name, amount in amounts.items():
+            self.state.counts[name] = self.state.counts.get(name, 0) + amount
+
+    def snapshot(self) -> None:
+        self._folder.save_snapshot(self.state.round, self._setup.policy.to_files(self._setup.adapters))
+
+    @contextmanager
+    def weights_of(self, round: int) -> Iterator[None]:
+        """Play with an earlier round's adapters for a while."""
+        policy, names = self._setup.policy, self._setup.adapters
+        latest = policy.to_files(names)
+        if round != self.state.finished_rounds:
+            policy.from_files(names, read_folder(self._folder.snapshots()[round]))
+        try:
+            yield
+        finally:
+            policy.from_files(names, latest)
+
+    @property
+    def save_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._setup.recipe.logging.checkpoint_seconds
+
+    def save(self) -> None:
+        setup, state, now = self._setup, self.state, time.monotonic()
+        spent = {"seconds": now - self._saved_at, "sandbox_runs": setup.grader.runs - self._sandbox_runs}
+        state.cost = {name: round(state.cost.get(name, 0) + amount, 2) for name, amount in spent.items()}
+        self._saved_at, self._sandbox_runs = now, setup.grader.runs
+        moments = {
+            f"optimizers/{name}.safetensors": each.to_bytes() for name, each in self.optimizers.items()
+        }
+        self._folder.save_checkpoint(state, setup.policy.to_files(setup.adapters, "adapters/") | moments)
+        # Only now: until this checkpoint was whole, the one before needed its own peak.
+        self._folder.prune_snapshots({0, state.peak, *state.snapshots})
+
+    def end_round(self, value: float | None) -> None:
+        """Keep this round's adapters if it is the peak or a periodic one, and save."""
+        state = self.state
+        state.values.append(value)
+        if state.round % self._setup.recipe.logging.snapshot_rounds == 0:
+            state.snapshots.append(state.round)
+        if state.round and state.round in (*state.snapshots, state.peak):
+            self.snapshot()
+        state.round, state.step = state.round + 1, 0
+        state.notes, state.pending_notes = {**state.pending_notes, **state.notes}, {}
+        self.save()

@@ -1,0 +1,193 @@
+"""The training loop. It names no game.
+
+tasks -> game -> episodes -> the profile prices them -> advantages -> update the adapters
+A round is a block of such steps for each learner, then an evaluation that feeds the controller.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from counterplay.errors import CounterplayError, InputError
+from counterplay.games.episode import Group
+from counterplay.games.game import Block
+from counterplay.incentives.controllers import build_controller
+from counterplay.incentives.profile import Profile
+from counterplay.runs.folder import RunFolder, WriteError
+from counterplay.runs.metrics import by_task, measure
+from counterplay.runs.progress import Progress
+from counterplay.runs.records import summary
+from counterplay.runs.state import Metrics
+from counterplay.seeds import generator
+from counterplay.tasks.record import Task
+from counterplay.tasks.splits import Splits
+from counterplay.training.advantages import advantages
+from counterplay.training.evaluation import play_held_out, refuse_unscored
+from counterplay.training.health import Health
+from counterplay.training.ledger import Ledger
+from counterplay.training.setup import Setup
+from counterplay.training.update import Lesson, Updater
+from counterplay.training.warm_start import warm_start
+
+log = logging.getLogger("counterplay")
+
+
+class Trainer:
+    def __init__(
+        self, setup: Setup, splits: Splits, folder: RunFolder, show: Callable[[Progress], None]
+    ) -> None:
+        self.setup, self.splits, self.folder, self._show = setup, splits, folder, show
+        self.recipe, self.game = setup.recipe, setup.game
+        self.controller = build_controller(self.recipe.controller)
+        self.ledger = Ledger(setup, folder)
+        self.updater = Updater(setup.policy, self.game.roles, self.ledger.optimizers, self.recipe.update)
+        self.health = Health(self.game.roles)
+        self._step_seconds: list[float] = []
+        self._episode_seconds = 0.0
+
+    def run(self) -> dict[str, Any]:
+        """Train to the end from wherever the folder stands, and return the summary."""
+        ledger = self.ledger
+        if ledger.resume():
+            log.info("Resuming at round %d, step %d.", ledger.state.round, ledger.state.step)
+        else:
+            self.show("warm start")
+            ledger.count(demonstrations=warm_start(self.setup, self.splits))
+            ledger.snapshot()
+            ledger.save()
+        if ledger.state.round <= self.recipe.schedule.rounds:
+            (self.folder.path / "summary.json").unlink(missing_ok=True)  # of a shorter run, now extended
+        if self.recipe.update.kl:
+            ledger.load_reference()
+        try:
+            while ledger.state.round <= self.recipe.schedule.rounds:
+                self.play_round()
+            self.validate(ledger.state.finished_rounds)
+            self.validate(ledger.state.peak)
+        except CounterplayError as error:
+            if not isinstance(error, WriteError):
+                ledger.save()
+            raise
+        ledger.save()
+        result = summary(self.recipe, ledger.state)
+        self.folder.write("summary.json", result)
+        return result
+
+    def play_round(self) -> None:
+        state, steps = self.ledger.state, self.recipe.schedule.steps
+        if state.round == 0:
+            self.validate(0)
+        else:
+            if len(state.profiles) < state.round:
+                state.profiles.append(self.choose_profile())
+            profile = self.game.profiles[state.profiles[-1]]
+            blocks = self.learning_blocks(profile)
+            while state.step < steps:
+                self.show("training")
+                self.step(blocks[state.step * len(blocks) // steps], profile)
+                if self.ledger.save_is_due:
+                    self.ledger.save()
+        self.show("evaluating")
+        metrics = self.evaluate("loop", state.round, self.splits.loop, self.recipe.evaluation.loop_samples)
+        self.show("evaluating", {name: metrics[name] for name in self.game.headline})
+        self.ledger.end_round(metrics[self.game.objective]["value"])
+
+    def choose_profile(self) -> str:
+        state, names = self.ledger.state, self.recipe.controller.profiles or self.game.rotation
+        name = self.controller(names, state.history, generator(self.recipe.seed, "controller", state.round))
+        if not isinstance(name, str) or name not in self.game.profiles:
+            raise InputError(f"{self.recipe.controller.kind} chose {name!r}; it must return one of {names}.")
+        return name
+
+    def learning_blocks(self, profile: Profile) -> list[Block]:
+        learns = [role not in self.recipe.schedule.frozen for role in self.game.turns]
+        blocks = [replace(b, turns=tuple(t for t in b.turns if learns[t])) for b in self.game.blocks(profile)]
+        return [block for block in blocks if block.turns]
+
+    def step(self, block: Block, profile: Profile) -> None:
+        state, schedule, began = self.ledger.state, self.recipe.schedule, time.monotonic()
+        address = (self.recipe.seed, "train", state.round, state.step)
+
+        def draw(attempt: int, count: int) -> list[Task]:
+            return self.splits.draw(generator(*address, "tasks", attempt), count)
+
+        groups = self.setup.runner(state.notes).groups(
+            block, draw, schedule.groups, schedule.group_size, address
+        )
+        refuse_unscored([episode for group in groups for episode in group.episodes])
+        rewards = [[episode.outcome.reward(profile, g.role) for episode in g.episodes] for g in groups]
+        gains = [advantages(each, self.recipe.update.scale_advantages) for each in rewards]
+        lessons: list[Lesson] = [
+            (episode.turns[group.turn], gain)
+            for group, group_gains in zip(groups, gains, strict=True)
+            for episode, gain in zip(group.episodes, group_gains, strict=True)
+            if episode.outcome.scored
+        ]
+        self.setup.heartbeat()  # the last chance to stop: from here, weights and state change together
+        updates = self.updater.update(lessons)
+        self.health.check(lessons, updates)
+        self.record_step(groups, rewards, gains, updates)
+        state.step += 1
+        self._step_seconds = [*self._step_seconds[-255:], time.monotonic() - began]
+
+    def record_step(
+        self,
+        groups: Sequence[Group],
+        rewards: Sequence[Sequence[float | None]],
+        gains: Sequence[Sequence[float]],
+        updates: dict[str, dict[str, float | None]],
+    ) -> None:
+        state = self.ledger.state
+        place = {"set": "train", "round": state.round, "step": state.step, "profile": state.profiles[-1]}
+        earned: dict[str, list[float]] = {}
+        episodes = []
+        for number, (group, own) in enumerate(zip(groups, rewards, strict=True)):
+            for episode, reward in zip(group.episodes, own, strict=True):
+                episodes.append((episode, place | {"group": number, "branch": group.turn, "reward": reward}))
+                if reward is not None:
+                    earned.setdefault(group.role, []).append(reward)
+        row = place | {
+            "groups": len(groups),
+            "flat_groups": sum(not any(each) for each in gains),
+            "rewards": {role: fmean(values) for role, values in earned.items()},
+            "labels": Counter(episode.outcome.label for episode, _ in episodes),
+            "updates": updates,
+        }
+        self.ledger.record(row, episodes)
+        self.ledger.count(steps=1)
+
+    def validate(self, round: int) -> None:
+        state = self.ledger.state
+        if round not in state.validation:
+            self.show(f"validating round {round}")
+            with self.ledger.weights_of(round):
+                samples = self.recipe.evaluation.validation_samples
+                state.validation[round] = self.evaluate("validation", round, self.splits.validation, samples)
+
+    def evaluate(self, name: str, round: int, tasks: Sequence[Task], samples: int) -> Metrics:
+        state, began = self.ledger.state, time.monotonic()
+        episodes = play_held_out(self.setup, tasks, samples, state.notes)
+        metrics = measure(self.game.metrics, by_task(episodes))
+        place = {"set": name, "round": round, "profile": state.profiles[round - 1] if round else None}
+        labels = Counter(episode.outcome.label for episode in episodes)
+        self.ledger.record(place | {"metrics": metrics, "labels": labels}, [(e, place) for e in episodes])
+        self._episode_seconds = (time.monotonic() - began) / len(episodes)
+        return metrics
+
+    def show(self, activity: str, measured: Metrics | None = None) -> None:
+        state, schedule, samples = self.ledger.state, self.recipe.schedule, self.recipe.evaluation
+        left = None
+        if self._step_seconds and state.round <= schedule.rounds:
+            rounds = schedule.rounds - state.round + 1
+            episodes = (rounds - bool(measured)) * len(self.splits.loop) * samples.loop_samples
+            episodes += 2 * len(self.splits.validation) * samples.validation_samples
+            left = (rounds * schedule.steps - state.step) * fmean(self._step_seconds)
+            left += episodes * self._episode_seconds
+        round = min(state.round, schedule.rounds)
+        step = state.step if round == state.round else schedule.steps
+        profile = state.profiles[-1] if state.profiles else None
+        self._show(Progress(activity, round, schedule.rounds, step, schedule.steps, profile, left, measured))

@@ -1,0 +1,34 @@
+"""Adam for one adapter. A step that is not finite never reaches the weights."""
+
+import torch
+from safetensors.torch import load, save
+
+from counterplay.models.adapters import Adapters
+
+
+class Optimizer:
+    def __init__(self, adapters: Adapters, name: str, max_grad_norm: float) -> None:
+        self._adapters, self._max_grad_norm = adapters, max_grad_norm
+        self._parameters = list(adapters.parameters(name).values())
+        self._adam = torch.optim.Adam(self._parameters, betas=(0.9, 0.99), fused=True)
+
+    def step(self, learning_rate: float) -> float | None:
+        """Apply and clear the gradient. Returns its norm, or None if it was not finite and was dropped."""
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._max_grad_norm, foreach=True)
+        if finite := bool(norm.isfinite()):
+            self._adam.param_groups[0]["lr"] = learning_rate
+            self._adam.step()
+            self._adapters.changed()
+        self._adam.zero_grad()
+        return norm.item() if finite else None
+
+    def to_bytes(self) -> bytes:
+        state = self._adam.state_dict()["state"]
+        return save({f"{index}.{key}": value.cpu() for index in state for key, value in state[index].items()})
+
+    def from_bytes(self, content: bytes) -> None:
+        state: dict[int, dict[str, torch.Tensor]] = {}
+        for name, value in load(content).items():
+            index, key = name.split(".")
+            state.setdefault(int(index), {})[key] = value.clone()
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": state})

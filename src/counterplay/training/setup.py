@@ -1,0 +1,98 @@
+"""From a recipe to what plays it: the game, its grader and the policy. The weights load last."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from counterplay.errors import InputError
+from counterplay.games.game import Game
+from counterplay.games.runner import Runner
+from counterplay.grading.grader import Grader
+from counterplay.models.chat import Chat
+from counterplay.models.loading import is_builtin, load_base, load_context, load_tokenizer, pick_device
+from counterplay.models.policy import Policy, build_policy
+from counterplay.recipes.schema import Recipe
+from counterplay.tasks.record import Task
+from counterplay.training.update import starting
+
+TEMPLATE_TOKENS = 256
+"""How much longer than the first a later turn's prompt is taken to be, earlier replies aside."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    game: Game
+    grader: Grader
+    heartbeat: Callable[[], None]
+
+    @property
+    def adapters(self) -> list[str]:
+        return list(dict.fromkeys(role.adapter for role in self.game.roles.values()))
+
+    @cached_property
+    def chat(self) -> Chat:
+        return Chat(load_tokenizer(self.recipe.model.name))
+
+    @cached_property
+    def policy(self) -> Policy:
+        recipe = self.recipe
+        base = load_base(recipe.model.name, recipe.model.device, recipe.model.dtype)
+        names = self.adapters + [starting(name) for name in self.adapters if recipe.update.kl]
+        longest = self.prompt_limit + self._reply_tokens + TEMPLATE_TOKENS
+        return build_policy(recipe, base, self.chat, names, longest, self.heartbeat)
+
+    @cached_property
+    def prompt_limit(self) -> int:
+        limit, context = self.recipe.sampling.prompt_tokens, load_context(self.recipe.model.name)
+        if context and context <= self._reply_tokens:
+            keys = " or ".join(dict.fromkeys(role.limit_key for role in self.game.roles.values()))
+            raise InputError(
+                f"The replies alone may fill the model's context of {context} tokens. Lower {keys}."
+            )
+        return min(limit, context - self._reply_tokens) if context else limit
+
+    @property
+    def _reply_tokens(self) -> int:
+        return sum(self.game.roles[role].max_tokens for role in self.game.turns)
+
+    def runner(self, notes: Mapping[str, str]) -> Runner:
+        return Runner(self.policy.sampler, self.chat, self.grader, self.game.roles, notes)
+
+    def screen(self, tasks: Sequence[Task]) -> list[str | None]:
+        """For each task, a reason to leave it out, or None."""
+        reasons = [self._unplayable(task) for task in tasks]
+        checked = [i for i, task in enumerate(tasks) if not reasons[i] and task.tests and task.reference]
+        if not self.recipe.tasks.keep_failing_references:
+            verdicts = self.grader.grade([(tasks[i], tasks[i].reference or "") for i in checked])
+            for i, verdict in zip(checked, verdicts, strict=True):
+                reasons[i] = None if verdict.passed else f"its reference fails its tests ({verdict.status})"
+        return reasons
+
+    def _unplayable(self, task: Task) -> str | None:
+        if task.kind not in self.game.kinds:
+            return f"this game plays {' and '.join(self.game.kinds)} tasks, not {task.kind} tasks"
+        if len(self.chat.prompt(self.game.opening(task))) > self.prompt_limit:
+            return f"its prompt is over {self.prompt_limit} tokens (sampling.prompt_tokens, or the context)"
+        return None
+
+
+@contextmanager
+def set_up(recipe: Recipe, game: Game, heartbeat: Callable[[], None] = lambda: None) -> Iterator[Setup]:
+    pick_device(recipe.model.device)
+    harmless = is_builtin(recipe.model.name)
+    if recipe.sandbox.reuse and not harmless:
+        raise InputError(
+            f"sandbox.reuse is for the built-in models: code from {recipe.model.name} could tamper with "
+            "the next program. Start from a recipe for a pretrained model, such as auditor-smol."
+        )
+    threads = torch.get_num_threads()
+    torch.set_num_threads(recipe.compute.threads or threads)
+    try:
+        with Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless) as grader:
+            yield Setup(recipe, game, grader, heartbeat)
+    finally:
+        torch.set_num_threads(threads)

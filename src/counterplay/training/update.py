@@ -1,0 +1,73 @@
+"""One optimizer update, from groups of episodes and their advantages."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from counterplay.games.episode import Turn
+from counterplay.games.game import Role
+from counterplay.models.policy import Policy
+from counterplay.models.scoring import Example
+from counterplay.recipes.schema import UpdateSettings
+from counterplay.training.loss import clipped_loss, kl_estimate
+from counterplay.training.optimizer import Optimizer
+
+Lesson = tuple[Turn, float]
+"""A branch turn and its advantage."""
+
+
+def starting(adapter: str) -> str:
+    """The adapter that keeps another's starting weights, as the KL term's reference."""
+    return f"{adapter} at the start"
+
+
+@dataclass(frozen=True)
+class Updater:
+    policy: Policy
+    roles: Mapping[str, Role]
+    optimizers: Mapping[str, Optimizer]
+    settings: UpdateSettings
+
+    def update(self, lessons: Sequence[Lesson]) -> dict[str, dict[str, float | None]]:
+        """Step each adapter that has something to learn, and return its statistics."""
+        statistics = self.accumulate(lessons)
+        for adapter, row in statistics.items():
+            row["grad_norm"] = self.optimizers[adapter].step(self.settings.learning_rate)
+        return statistics
+
+    def accumulate(self, lessons: Sequence[Lesson]) -> dict[str, dict[str, float | None]]:
+        # The divisor counts flat groups too, and never one reply's own length.
+        if self.settings.normalizer == "tokens":
+            divisor = sum(len(turn.completion.ids) for turn, _ in lessons)
+        else:
+            divisor = sum(self.roles[turn.role].max_tokens for turn, _ in lessons)
+        by_adapter: dict[str, list[Lesson]] = {}
+        for turn, advantage in lessons:
+            if turn.completion.ids and (advantage or self.settings.kl):
+                by_adapter.setdefault(self.roles[turn.role].adapter, []).append((turn, advantage))
+        return {adapter: self._backward(adapter, own, divisor) for adapter, own in by_adapter.items()}
+
+    def _backward(self, adapter: str, lessons: Sequence[Lesson], divisor: int) -> dict[str, float | None]:
+        policy, settings, temperature = self.policy, self.settings, self.policy.sampler.temperature
+
+        def per_token(values: Iterable[float]) -> Tensor:
+            return torch.tensor(list(values), device=policy.network.device)
+
+        examples = [Example(turn.prompt, turn.completion.ids) for turn, _ in lessons]
+        sampled_N = per_token(value for turn, _ in lessons for value in turn.completion.logprobs)
+        advantages_N = per_token(advantage for turn, advantage in lessons for _ in turn.completion.ids)
+        reference_N = policy.logprobs(starting(adapter), examples, temperature) if settings.kl else None
+
+        def loss(logprobs_N: Tensor, places: Tensor | slice) -> Tensor:
+            losses_N = clipped_loss(logprobs_N, sampled_N[places], advantages_N[places], settings.clip)
+            if reference_N is not None:
+                losses_N = losses_N + settings.kl * kl_estimate(logprobs_N, reference_N[places])
+            return losses_N.sum() / divisor
+
+        logprobs_N = policy.backward(adapter, examples, temperature, loss)
+        found = {"loss": loss(logprobs_N, slice(None)), "sampler_gap": (logprobs_N - sampled_N).abs().mean()}
+        if reference_N is not None:
+            found["kl"] = kl_estimate(logprobs_N, reference_N).mean()
+        return {name: value.item() if value.isfinite() else None for name, value in found.items()}

@@ -1,0 +1,66 @@
+"""Teach each role its format by imitation. A small model hardly ever abstains, so reward alone cannot."""
+
+import logging
+import math
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from counterplay.errors import InputError
+from counterplay.games.episode import Demonstration
+from counterplay.games.imitation import follow, read_scripts
+from counterplay.models.scoring import Example
+from counterplay.seeds import generator
+from counterplay.tasks.splits import Splits
+from counterplay.training.optimizer import Optimizer
+from counterplay.training.setup import Setup
+
+log = logging.getLogger("counterplay")
+
+
+def warm_start(setup: Setup, splits: Splits) -> int:
+    """Returns the number of demonstrations."""
+    game, settings, address = setup.game, setup.recipe.warm_start, (setup.recipe.seed, "warm start")
+    if settings.file:
+        scripts = read_scripts(Path(settings.file))
+        tasks = [task for task in splits.train if task.id in scripts]
+        if not tasks:
+            raise InputError(f"{settings.file}: no task_id in it is the id of a training task.")
+        if unused := len(scripts.keys() - {task.id for task in tasks}):
+            log.warning(
+                "%s: %d ids are not those of training tasks, and are left out.", settings.file, unused
+            )
+        demonstrations = setup.runner({}).demonstrations(partial(follow, game.play, scripts), tasks, address)
+    elif settings.tasks and game.rehearse:
+        tasks = splits.draw(generator(*address), settings.tasks)
+        demonstrations = setup.runner({}).demonstrations(game.rehearse, tasks, address)
+    else:
+        return 0
+    imitate(setup, demonstrations)
+    return len(demonstrations)
+
+
+def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
+    recipe, policy, chat, settings = setup.recipe, setup.policy, setup.chat, setup.recipe.warm_start
+    by_adapter: dict[str, list[Example]] = {}
+    for shown in demonstrations:
+        example = Example(chat.prompt(shown.prompt), chat.reply(shown.text))
+        if len(example.prompt) + len(example.reply) <= (policy.network.context or math.inf):
+            by_adapter.setdefault(setup.game.roles[shown.role].adapter, []).append(example)
+
+    for adapter, examples in by_adapter.items():
+        optimizer = Optimizer(policy.adapters, adapter, recipe.update.max_grad_norm)
+        rng = generator(recipe.seed, "warm start", adapter)
+        order = [index for _ in range(settings.epochs) for index in rng.permutation(len(examples))]
+        for start in range(0, len(order), settings.batch_size):
+            setup.heartbeat()
+            batch = [examples[index] for index in order[start : start + settings.batch_size]]
+            tokens = sum(len(example.reply) for example in batch)
+
+            def loss(logprobs_N: Tensor, places_N: Tensor, tokens: int = tokens) -> Tensor:
+                return -logprobs_N.sum() / tokens
+
+            policy.backward(adapter, batch, 1.0, loss)
+            optimizer.step(settings.learning_rate * (1 - start / len(order)))

@@ -33,11 +33,13 @@ class Adapters:
         self._base_name = base.name_or_path
         # PEFT keys modules by the adapter's name, so it gets one that cannot clash with an attribute.
         self._keys = {name: f"adapter{index}" for index, name in enumerate(names)}
-        first, *others = self._keys.values()
-        self._peft: Any = get_peft_model(base, copy.deepcopy(self._config), adapter_name=first)
-        for key in others:
-            self._peft.add_adapter(key, copy.deepcopy(self._config))
-        self._peft.eval()
+        self._peft: Any = None
+        for key in self._keys.values():
+            if self._peft is None:
+                self._peft = get_peft_model(base, copy.deepcopy(self._config), adapter_name=key)
+            else:
+                self._peft.add_adapter(key, copy.deepcopy(self._config))
+        base.eval()
         self._layers: dict[str, Any] = {n: m for n, m in base.named_modules() if isinstance(m, LoraLayer)}
         self._sockets = [
             (base.get_submodule(path.rpartition(".")[0]), path.rpartition(".")[2]) for path in self._layers

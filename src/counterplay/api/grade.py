@@ -81,7 +81,7 @@ def _find_tasks(source: str, settings: TaskSettings, samples: list[Sample]) -> l
     for sample in samples:
         if sample.task_id not in found:
             raise InputError(
-                f"{sample.place}: {source} has no task {sample.task_id[:80]!r}; its first id is {first_id!r}. "
+                f"{sample.place}: {source} has no task {sample.task_id[:80]!r}; its first is {first_id!r}. "
                 "Correct the id, or name the source that the samples were written for."
             )
     return [found[sample.task_id] for sample in samples]

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,28 +29,14 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def read_overrides(overrides: list[str] | None) -> "tuple[TaskSettings, SandboxSettings]":
-    from pydantic import ValidationError
+    from counterplay.recipes.loading import nest, parse_assignments, validate
 
-    from counterplay.sandbox.settings import SandboxSettings
-    from counterplay.tasks.settings import TaskSettings
-
-    tables: dict[str, dict[str, Any]] = {"tasks": {}, "sandbox": {}}
-    for override in overrides or ():
-        key, equals, value = override.partition("=")
-        table, _, name = key.strip().partition(".")
-        if not equals or not name or table not in tables:
-            raise InputError(f"--set {override}: write it as tasks.KEY=VALUE or sandbox.KEY=VALUE.")
-        if name.startswith("columns."):
-            tables[table].setdefault("columns", {})[name.removeprefix("columns.")] = value
-        else:
-            tables[table][name] = value
-    try:
-        return TaskSettings(**tables["tasks"]), SandboxSettings(**tables["sandbox"])
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(
-            ": ".join(["--set", *map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")])
-        ) from None
+    changes = parse_assignments(overrides or ())
+    for key in changes:
+        if key.partition(".")[0] not in ("tasks", "sandbox"):
+            raise InputError(f"--set {key}: this command takes only the keys under tasks and sandbox.")
+    recipe = validate({**nest(changes), "model": {"name": "unused"}}, "--set")
+    return recipe.tasks, recipe.sandbox
 
 
 @contextmanager
@@ -78,4 +64,6 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 def printable(text: str) -> str:
     """One line, with escape codes and other control characters spelt out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return line.encode(encoding, "backslashreplace").decode(encoding)

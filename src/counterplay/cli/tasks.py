@@ -29,7 +29,8 @@ def _lines(survey: "Survey") -> Iterator[str]:
     yield f"Left out: {len(survey.skipped)}"
     yield from _listed([f"{each.id} ({each.place}): {each.reason}" for each in survey.skipped])
     if survey.references:
-        yield f"References that pass: {survey.references - len(survey.reference_failures)} of {survey.references}"
+        passing = survey.references - len(survey.reference_failures)
+        yield f"References that pass: {passing} of {survey.references}"
         yield from _listed([f"{each.id}: {each.status}: {each.detail}" for each in survey.reference_failures])
     if survey.reference_failures:
         yield "Training leaves those tasks out, unless tasks.keep_failing_references is true."

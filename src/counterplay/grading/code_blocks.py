@@ -14,11 +14,12 @@ _ONE_LINE_BLOCK = re.compile(r"[ \t]*```(?:python3? |py )?([^`]++)```[ \t]*")
 _STATEMENT = re.compile(
     r"""[ \t]*+(?:
         (?:async[ ])?def[ \t]++\w++[ \t]*+[(\[:] | class[ ]\w++[ ]*+[(\[:] | @[\w.]++(?:\(|$)
-      | import[ ][\w.]++(?:[ ]as[ ]\w++)?[ ]*+(?:[,;#]|$) | from[ ][\w.]++[ ]import[ ]
+      | import[ ][\w.]++(?:[ ]as[ ]\w++)?[ ]*+(?:[,;#]|$) | from[ ]++[\w.]++[ ]++import\b
       | (?:for[ ][^\n]{1,200}?[ ]in\b|while\b|if\b|with[ ]|try\b)[^\n#]*:[ \t]*+(?:\#|$)
       | for[ ][\w, ()]{1,80}[ ]in[ ][\w.]++\( | (?:if|while)[ ][^\n:]{1,200}+:[ ]?[\w.]++[ ]?[(=]
       | assert[ (](?!that[ ]) | (?<=[ \t])return\b | return[ ](?![a-z]++[ ](?!if|and|or|in|is|not)[a-z]++)
-      | [*(]?[A-Za-z_][\w.]*+(?:\[[^\n=]*\])?(?:,[ ]*+\*?\w*+)*+\)?(?::[ ][\w\[\], ]++)?[ ]*+[-+*/|&]?=(?!=)
+      | [*(\[]?[A-Za-z_](?:[\w.]++|\[[^\n=\]]*+\]|[ ]*+,[ ]*+\*?)*+[)\]]?  # the targets of an assignment
+        (?::[ ][\w\[\], ]++)?[ ]*+[-+*/|&]?=(?!=)
       | [a-z_][\w.]*+\((?!s\))
     )""",
     re.VERBOSE | re.MULTILINE,
@@ -111,7 +112,8 @@ def _bare(lines: list[str]) -> str:
             if _STATEMENT.match(line):
                 start = index if opening is None else opening
             elif line.strip():  # a docstring or comments just above the code belong to it
-                opening = (index if opening is None else opening) if line.startswith(("#", '"""')) else None
+                is_preamble = line.startswith(("#", '"""', "'''"))
+                opening = (index if opening is None else opening) if is_preamble else None
         elif not quote and _is_prose(line) and not lines[index - 1].rstrip().endswith(tuple(",([{\\")):
             end = index
             break

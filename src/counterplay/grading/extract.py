@@ -18,6 +18,7 @@ _DEFINED = re.compile(r"^(?:def|class)[ \t]+(\w+)", re.MULTILINE)
 _NOT_A_DEFINITION = re.compile(r"^(?![\s#@)]|(?:def|class|import|from)\b|[A-Z_]+ ?=).", re.MULTILINE)
 _CALLED = re.compile(r"\b(\w++)\(")
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|open\(0")
+_ASSERT_LINE = re.compile(r"^assert\b.*", re.MULTILINE)
 _ASSERT_IN_PROSE = re.compile(r"`(assert\b[^`\n]*+)`|: (assert\b.*+)")
 _THE_WORD_ALONE = re.compile(r"[\W_]*+(?:(?:final )?(?:answer|verdict)[\W_]++)?(?:i )?abstain[\W_]*+", re.I)
 _THE_WORD_IN_PROSE = re.compile(
@@ -69,6 +70,8 @@ def extract_assert(reply: str) -> str | None:
     blocks = [block for block in code_blocks(text) if "assert" in block]
     found = set(blocks or (quoted or rest for quoted, rest in _ASSERT_IN_PROSE.findall(text)))
     if len(found) != 1 or len(source := textwrap.dedent(found.pop())) > _MAX_ASSERT_CHARS:
+        return None
+    if len(set(_ASSERT_LINE.findall(text))) > 1:  # prose between two asserts must not hide the second
         return None
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
 
 _DRESSING = re.compile(r"\\[!,;:]|\\?[$€£¥₹]|\\[()]|\\(?:left|right|displaystyle)\b|[\u2009\u202f]")
@@ -76,15 +77,19 @@ def rounds_to(gap: Fraction, size: Fraction) -> bool:
     return gap < Fraction(1, 10**6) and gap * 10**4 <= size
 
 
+def _exact(digits: str) -> Fraction:
+    return Fraction(Decimal(re.sub("[, {}]", "", digits)))  # Decimal has no limit of 4,300 digits
+
+
 def _quantity(text: str) -> Quantity | None:
     text = _DRESSING.sub("", re.sub(r"\\ |~", " ", text).replace("{,}", ",").replace("\u2212", "-"))
     found = _QUANTITY.fullmatch(" ".join(_TEXT.sub(r" \1", text).split()))
     if found is None or _NOT_A_UNIT.search(unit := (found["unit"] or "").strip()):
         return None
     if found["digits"]:
-        value = Fraction(re.sub("[, ]", "", found["digits"]) + (found["power"] or ""))
-    elif bottom := int((found["bottom"] or found["under"]).strip("{}")):
-        value = Fraction(int((found["top"] or found["over"]).strip("{}")), bottom) + int(found["whole"] or 0)
+        value = _exact(found["digits"] + (found["power"] or ""))
+    elif bottom := _exact(found["bottom"] or found["under"]):
+        value = _exact(found["top"] or found["over"]) / bottom + _exact(found["whole"] or "0")
     else:
         return None
     return Quantity(

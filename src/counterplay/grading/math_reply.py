@@ -24,10 +24,10 @@ _END_OF_CLAUSE = re.compile(
     r"| \((?=[a-z]{2})|\n"
 )
 _WORD = re.compile(
-    r"(?<![\\A-Za-z])(?!sqrt|sin|cos|tan|log|and\b|inf)[A-Za-z]{3,}|\b(?:is|it|so|he|we|of|to)\b"
+    r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|cot|log|and|inf|infinity)(?![a-z]))[A-Za-z]{3,}|\b(?:is|it|so|he|we|of|to)\b"
 )
 _TEXT_COMMAND = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|begin|end)\{[^{}]*\}")
-_BETWEEN_ITEMS = re.compile(r"\s*+(?:,|,? ?and|,? ?or)\s*+")
+_BETWEEN_ITEMS = re.compile(r"\s*+(?:,|,? ?and|(?:[a-z]++ ?)?,? ?\bor(?: maybe| perhaps)?|or)\s*+")
 
 
 def final_answer(text: str) -> str | None:
@@ -51,7 +51,7 @@ def _announced(text: str) -> str | None:
     span = _MATH.match(text)  # which may hold line ends and full stops of its own
     end = _END_OF_CLAUSE.search(text, span.end() if span else 0)
     clause = _plain(text[: end.start()] if end else text)
-    if not re.search(r"[^\W_]", clause):
+    if not re.search(r"[^\W_]", clause) or re.match(r"(?:not|neither|never) [-$\\\d]", clause):
         return None
     if not _has_words(clause) and not _MATH.search(clause):
         return clause

@@ -6,6 +6,7 @@ from counterplay.tasks.latex import last_boxes
 
 _SYMBOLS = str.maketrans(
     {
+        **{chr(0xFEE0 + code): chr(code) for code in range(0x21, 0x7F)},  # full-width forms
         **dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}", "-"),
         **dict.fromkeys("\N{MULTIPLICATION SIGN}·⋅", r"\cdot "),
         **{"π": r"\pi ", "∞": r"\infty ", "√": r"\sqrt", "θ": r"\theta ", "°": r"^\circ", "±": r"\pm "},
@@ -37,10 +38,14 @@ _REWRITES = [
         (r"\^(\d{2,}|-\d+)", r"^{\1}"),
         (r"\\langle(.*)\\rangle", r"(\1)"),
         (r"\\begin\{[bB]matrix\}(.*)\\end\{[bB]matrix\}", r"\\begin{pmatrix}\1\\end{pmatrix}"),
+        (r"(?<=\\\\) ?\[[\d.]+(?:pt|ex|em|mm)\]", ""),
+        (r"\\varnothing|\\\{ ?\\\}", r"\\emptyset"),
+        (rf"\^\{{?{_TEXT}\{{(?:st|nd|rd|th)\}}\}}?$", ""),
         (r"\^ ?(?:\\circ|\{ ?\\circ ?\})|\\degree", ""),
         (rf"{_TEXT}\{{ ?([ie]) ?\}}", r"\1"),
         (rf"(?:, *)?(?:{_TEXT}\{{[ ,]*(?:and|or) *\}}|\b(?:and|or)\b)", ","),
-        (r" ?\\approx ?-?[\d.]+ *$", ""),
+        (r"^ *(?:about|approximately|≈|\\approx) *", ""),
+        (r" ?(?:≈|\\approx) ?-?[\d.]+ *$", ""),
         (r"[ .]+$|^ +", ""),
     )
 ]
@@ -48,8 +53,11 @@ _UNIT = re.compile(
     rf"(?<=[^\s,=(])\s*(?:{_TEXT}\{{(?P<typeset>[A-Za-z ./]+)\}}(?:\^\{{?[23]\}}?)?"
     r"|(?<=[\d})i]) (?P<typed>(?:square |cubic )?(?:[a-z]{4,}|cm|ft|km|mm)(?:\^\{?[23]\}?)?))$"
 )
-_CHANGES_THE_VALUE = re.compile(r"\b(?:not|or|squared|cubed|percent|hundred|thousand|[a-z]+illion|pi)\b")
+_CHANGES_THE_VALUE = re.compile(
+    r"\b(?:not|or|squared|cubed|percent|hundred|thousand|[a-z]+illion|pi|theta|[ap]\.?m)\b"
+)
 _IN_BASE = re.compile(r"(\d[\dA-F]*)(?:_\{?(\d+)\}?)?")
+_COLUMN = re.compile(r"\\begin\{pmatrix\}((?:(?!\\end)[^&])+)\\end\{pmatrix\}")
 _CHOICE = re.compile(r"\(([A-Ea-e])\)|([A-E])\)?")
 
 
@@ -60,6 +68,8 @@ def as_latex(text: str) -> str:
         text = pattern.sub(replacement, text)
     while (unit := _UNIT.search(text)) and not _CHANGES_THE_VALUE.search(unit[0]):
         text = text[: unit.start()]
+    if column := _COLUMN.fullmatch(text):  # a vector is the same answer as the tuple of its entries
+        return "(" + ", ".join(entry for entry in column[1].split("\\\\") if entry.strip()) + ")"
     return text
 
 

@@ -6,6 +6,7 @@ is parsed whole or not at all, never searched for a part that parses.
 """
 
 import re
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -30,10 +31,10 @@ def equivalent(answer: str, gold: str) -> bool:
     for quick_verdict in (compare_spellings(answer, gold), compare_numbers(as_latex(answer), as_latex(gold))):
         if quick_verdict is not None:
             return quick_verdict
-    given, expected = _parse(answer), _parse(gold)
-    if given is None or expected is None:
-        return False
     try:
+        given, expected = _parse(answer), _parse(gold)
+        if given is None or expected is None:
+            return False
         if (constants_agree := _compare_constants(given, expected)) is not None:
             return constants_agree
         zeros = max(map(len, re.findall(r"(?<![1-9])0?\.(0*)[1-9]", f"{answer} {gold}")), default=0)
@@ -62,7 +63,13 @@ def _parse(text: str) -> Any:
         extraction_mode="first_match",
         parsing_timeout=None,
     )
-    return found[0] if found else None
+    if not found:
+        return None
+    parts = found[0].args if isinstance(found[0], sympy.FiniteSet) else ()
+    if parts and re.search(r"\bor\b", text) and not any(part.has(sympy.Eq) for part in parts):
+        with suppress(AttributeError, NotImplementedError):  # `x < 2 or x > 3` is a union, not a list
+            return sympy.Union(*(part.as_set() for part in parts))
+    return found[0]
 
 
 def _compare_constants(given: Any, expected: Any) -> bool | None:
@@ -72,12 +79,15 @@ def _compare_constants(given: Any, expected: Any) -> bool | None:
     for side in (given, expected):
         if not isinstance(side, sympy.Expr) or not side.is_number or side.has(sympy.UnevaluatedExpr):
             return None
-    given, expected = given.doit(), expected.doit()
-    if given.is_Rational and expected.is_Rational:
+    decimals = {
+        number: sympy.Rational(str(number)) for number in sympy.Tuple(given, expected).atoms(sympy.Float)
+    }
+    given, expected = given.xreplace(decimals).doit(), expected.xreplace(decimals).doit()
+    if given.is_Rational and expected.is_Rational and not decimals:
         return bool(given == expected)
     gap, size = abs(given.evalf(_DIGITS) - expected.evalf(_DIGITS)), abs(expected.evalf(_DIGITS))
-    if not (gap.is_Float and size.is_Float):
+    if not (gap.is_comparable and gap.is_finite and size.is_finite):
         return None
-    if given.has(sympy.Float) or expected.has(sympy.Float):
+    if decimals:
         return bool(gap < 1) and rounds_to(Fraction(str(gap)), Fraction(str(size)))
     return False if gap * 10 ** (_DIGITS - 10) > size else None

@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from counterplay.grading.math_symbolic import equivalent
 
-_MEMORY_BYTES = 2 * 2**30
+_MEMORY_BYTES = 2**30
 _PARENT_POLL_SECONDS = 0.2
 _OUT_OF_MEMORY = 3
 

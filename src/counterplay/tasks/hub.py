@@ -1,5 +1,6 @@
 """Data sets on the Hugging Face hub. Only data files are fetched, so a loading script is never run."""
 
+import logging
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -43,46 +44,55 @@ def is_hub_name(source: str) -> bool:
 
 def hub_parts(source: str) -> list[Part]:
     """Fetch `NAME[@REVISION][:CHOICE]` into the hub's cache. CHOICE is a config, a split, both, or files."""
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import snapshot_download
 
     address = _ADDRESS.fullmatch(source)
     assert address is not None
-    known = [s for s in SHORT_NAMES.values() if s.repository.lower() == address["name"].lower()]
-    wanted = SHORT_NAMES.get(address["name"].lower()) or (known[0] if known else HubSet(address["name"]))
+    name = address["name"].lower()
+    known = (each for short, each in SHORT_NAMES.items() if name in (short, each.repository.lower()))
+    wanted = next(known, HubSet(address["name"]))
     revision = address["revision"] or wanted.revision
+    listed, folder = _list_files(wanted.repository, revision, source)
+    files = _choose(listed, wanted.files, address["choice"], source)
+    if folder is not None:
+        notice = "%s: the hub cannot be reached, so only the cached files are read: %s"
+        logging.getLogger("counterplay").warning(notice, source, ", ".join(files))
     try:
-        files = _choose(_list_files(wanted.repository, revision), wanted.files, address["choice"], source)
-        folder = snapshot_download(
-            wanted.repository, repo_type="dataset", revision=revision, allow_patterns=files
+        folder = folder or Path(
+            snapshot_download(wanted.repository, repo_type="dataset", revision=revision, allow_patterns=files)
         )
+    except Exception as error:  # the HTTP client, and so what a failure raises, differs between releases
+        fault = str(error).strip().partition("\n")[0]
+        raise CounterplayError(
+            f"{source}: the download failed ({fault}). Try again; for a gated set, run `hf auth login` first."
+        ) from error
+    return [Part(folder / file, split_in_name(PurePosixPath(file))) for file in files]
+
+
+def _list_files(repository: str, revision: str | None, source: str) -> tuple[list[str], Path | None]:
+    """The data set's files. If the hub is out of reach: the cached ones, and their folder."""
+    from huggingface_hub import HfApi, errors, snapshot_download
+
+    try:
+        listed = HfApi().dataset_info(repository, revision=revision, timeout=30).siblings or []
+        return sorted(file.rfilename for file in listed), None
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
         raise InputError(
             f"{source}: there is no such file or folder, and the hub shows no such data set. "
             "Check the name; for a private or gated set, run `hf auth login`."
         ) from error
-    except errors.LocalEntryNotFoundError as error:
-        raise InputError(
-            f"{source}: there is no such file or folder, no cached copy, and the hub cannot be reached. "
-            "Check the name and the network, or download the set and give its path."
-        ) from error
-    except OSError as error:
-        raise CounterplayError(f"{source}: the download failed ({error}). Run the command again.") from error
-    return [Part(Path(folder, file), split_in_name(PurePosixPath(file))) for file in files]
-
-
-def _list_files(repository: str, revision: str | None) -> list[str]:
-    from huggingface_hub import HfApi, errors, snapshot_download
-
-    try:
-        listed = HfApi().dataset_info(repository, revision=revision, timeout=30).siblings or []
-        return sorted(file.rfilename for file in listed)
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
-        raise
-    except Exception:  # its HTTP client, and so what an outage raises, differs between releases
-        cached = Path(
-            snapshot_download(repository, repo_type="dataset", revision=revision, local_files_only=True)
-        )
-        return sorted(path.relative_to(cached).as_posix() for path in cached.rglob("*"))
+    except Exception as outage:
+        try:
+            cached = snapshot_download(
+                repository, repo_type="dataset", revision=revision, local_files_only=True, ignore_patterns="*"
+            )
+        except errors.LocalEntryNotFoundError:
+            raise InputError(
+                f"{source}: there is no such file or folder, no cached copy, and the hub cannot be reached. "
+                "Check the name and the network, or download the set and give its path."
+            ) from outage
+        folder = Path(cached)
+        return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*")), folder
 
 
 def _choose(listed: list[str], default: str, choice: str | None, source: str) -> list[str]:
@@ -100,7 +110,7 @@ def _choose(listed: list[str], default: str, choice: str | None, source: str) ->
         )
     files = [file for file in files if file.endswith(".parquet")] or files  # some sets hold both forms
     configs = sorted({_config(file) for file in files})
-    if len(configs) > 1 and not (choice and "*" in choice):
+    if len(configs) > 1 and not re.search("[*,]", choice or ""):
         if "default" not in configs:
             name = source.partition(":")[0]
             raise InputError(f"{source}: choose one of {', '.join(configs)}, as in {name}:{configs[-1]}.")
@@ -109,7 +119,10 @@ def _choose(listed: list[str], default: str, choice: str | None, source: str) ->
 
 
 def _matching(files: list[str], choice: str) -> list[str]:
-    return [file for file in files if fnmatchcase(file, choice) or set(choice.split("/")) <= _labels(file)]
+    def matches(file: str, pattern: str) -> bool:
+        return fnmatchcase(file, pattern) or set(pattern.split("/")) <= _labels(file)
+
+    return [file for file in files if any(matches(file, pattern) for pattern in choice.split(","))]
 
 
 def _labels(file: str) -> set[str]:

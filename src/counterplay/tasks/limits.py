@@ -12,7 +12,7 @@ MAX_DIGITS = 100_000
 """One integer. Reading it takes quadratic time."""
 MAX_TEXT_CHARS = 1_000_000
 """A prompt or a reply."""
-MAX_ANSWER_CHARS = 2_000
+MAX_ANSWER_CHARS = 10_000
 """A final math answer, or an answer key."""
 
 

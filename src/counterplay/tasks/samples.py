@@ -7,7 +7,7 @@ from typing import Any, Literal
 from counterplay.errors import InputError
 from counterplay.tasks.files import read_rows
 from counterplay.tasks.files.row import Row, list_columns
-from counterplay.tasks.formats.fields import Unusable, is_missing, scalar_text
+from counterplay.tasks.formats.fields import Unusable, id_text, is_missing, scalar_text
 
 Form = Literal["solution", "completion", "response"]
 FORMS: tuple[Form, ...] = ("solution", "completion", "response")
@@ -42,7 +42,7 @@ def _sample(row: Row) -> Sample:
         (form for form in forms if not is_missing(row.fields[form]) and row.fields[form] != ""), forms[0]
     )
     try:
-        task_id, text = scalar_text(written, "task_id").strip(), scalar_text(row.fields[form], form)
+        task_id, text = id_text(written, "task_id"), scalar_text(row.fields[form], form)
     except (Unusable, ValueError) as fault:
         raise InputError(f"{row.place}: {fault}. Correct the sample.") from None
     if not task_id:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from unicodedata import normalize
 
 from counterplay.errors import InputError
 from counterplay.settings import suggest
@@ -145,7 +146,7 @@ class _Reader:
         return task_id
 
     def _split(self, row: Row, published: str) -> Split | None:
-        if label := text(row.fields, self._split_column).strip().lower():
+        if label := normalize("NFKC", text(row.fields, self._split_column)).strip().rstrip(".").lower():
             if label not in _SPLITS:
                 raise InputError(f"{row.place}: {label[:40]!r} names no split; {suggest(label, _SPLITS)}")
             return _SPLITS[label]

@@ -66,7 +66,7 @@ def _rows_of(stream: io.BufferedReader, path: Path, columns: Collection[str]) ->
             raise InputError(f"{path}: this is {description}. {_RESAVE}")
     text = as_text(stream, head)
     start = head.decode(text.encoding, "ignore")
-    if "\x00" in start:
+    if "\x00" in start.partition("\n")[0]:
         raise InputError(f"{path}: this is binary data of an unknown type. {_RESAVE}")
     reader = json_rows if _is_json(start, path) else delimited_rows
     return reader(text, str(path), columns)
@@ -75,7 +75,7 @@ def _rows_of(stream: io.BufferedReader, path: Path, columns: Collection[str]) ->
 def _is_json(start: str, path: Path) -> bool:
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     lines = [line.strip() for line in start.lstrip("\ufeff").splitlines()]
-    first = next((line for line in lines if line and not line.startswith(("#", "//"))), "")
+    first = next((line for line in lines if line and not line.startswith(("#", "//", "```"))), "")
     if suffixes & {".csv", ".tsv"}:  # a title may well begin with a bracket
         return first.startswith(('{"', "[{"))
     return first.startswith(("{", "[")) or bool(suffixes & {".json", ".jsonl", ".ndjson"})

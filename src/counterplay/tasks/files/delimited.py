@@ -7,6 +7,7 @@ from typing import TextIO
 
 from counterplay.errors import InputError
 from counterplay.tasks import limits
+from counterplay.tasks.files.decimal_comma import with_decimal_points
 from counterplay.tasks.files.row import Row, column_name
 
 _SEPARATORS = ",\t;|"
@@ -21,12 +22,19 @@ def delimited_rows(text: TextIO, file: str, columns: Collection[str]) -> Iterato
         return
     above, separator = _find_header(top, columns)
     records = _records(chain(top[above:], lines), separator, file, first_line=above + 1)
+    rows = _rows(records, separator, columns)
+    yield from with_decimal_points(rows, columns) if separator == ";" else rows
+
+
+def _rows(
+    records: Iterator[tuple[str, list[str]]], separator: str, columns: Collection[str]
+) -> Iterator[Row]:
     header_place, header = next(records)
     names = [column_name(cell) for cell in header]
     if twice := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"{header_place}: two columns are named '{twice[0]}'. Rename one.")
     for place, cells in records:
-        if cells == header:  # files joined end to end
+        if cells in (header, ["```"]):  # files joined end to end, or pasted from a chat
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(

@@ -11,7 +11,7 @@ from counterplay.tasks.files.row import Row, column_name, make_row
 
 _CHUNK_CHARS = 2**20
 _LONGEST_TOKEN = len("-Infinity") + 3  # an error this near the end may only be the chunk's edge
-_GAP = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//)[^\n]*\n)*+")
+_GAP = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*\n)*+")
 _DECODER = json.JSONDecoder()
 
 
@@ -50,16 +50,18 @@ def nests_too_deeply(value: Any) -> bool:
 def _held_rows(document: dict[str, Any], columns: Collection[str]) -> list[dict[str, Any]]:
     """The rows of a file that is one object: under a key, by id, or column by column as pandas saves them."""
 
-    def is_row(value: Any) -> bool:
-        return isinstance(value, dict) and any(column_name(name) in columns for name in value)
+    def known(value: Any) -> int:
+        return sum(column_name(name) in columns for name in value) if isinstance(value, dict) else 0
 
     values = list(document.values())
-    if is_row(document) and all(isinstance(value, dict) for value in values):
+    if known(document) and all(isinstance(value, dict) for value in values):
         return [{name: column.get(key) for name, column in document.items()} for key in values[0]]
-    lists = [value for value in values if isinstance(value, list) and value and is_row(value[0])]
+    lists = [
+        value for value in values if isinstance(value, list) and value and known(value[0]) > known(document)
+    ]
     if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]):
         return lists[0]
-    if not is_row(document) and all(is_row(value) for value in values):
+    if not known(document) and all(map(known, values)):
         return [{"id": key, **row} for key, row in document.items()]
     return []
 
@@ -74,16 +76,16 @@ class _Scanner:
         self.line = 1
 
     def next_char(self) -> str:
-        """The first character after blanks, commas and comment lines; empty at the end of the file."""
+        """The first character after blanks, commas, comments and fences; empty at the end of the file."""
         while True:
             gap = _GAP.match(self._window, self._at)
             assert gap is not None
             self._move_to(gap.end())
             char = self._window[self._at : self._at + 1]
-            if char not in ("", "#", "/") or "\n" in self._window[self._at :]:
+            if char not in ("", "#", "/", "`") or "\n" in self._window[self._at :]:
                 return char
             if not self._grow():
-                return char.strip("#/")
+                return char.strip("#/`")
 
     def skip_char(self) -> None:
         self._move_to(self._at + 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from counterplay.tasks import limits
 from counterplay.tasks.files.row import Fields
 from counterplay.tasks.formats import apps, humaneval, livecodebench, mbpp, own
-from counterplay.tasks.formats.fields import Unusable, text
+from counterplay.tasks.formats.fields import Unusable, id_text
 from counterplay.tasks.record import Task
 from counterplay.tasks.settings import TASK_FIELDS
 
@@ -33,6 +33,7 @@ _FORMATS = (
     _format("LiveCodeBench", "question_content public_test_cases", livecodebench.read),
     *(_format("own", column, own.read) for column in own.PROMPT_COLUMNS),
 )
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _ID_COLUMNS = ("id", "task_id", "problem_id", "question_id", "unique_id")
 KNOWN_COLUMNS = frozenset(TASK_FIELDS).union(_ID_COLUMNS, *(each.columns for each in _FORMATS))
 
@@ -43,7 +44,7 @@ def recognise(fields: Fields) -> Format | None:
 
 def written_id(fields: Fields) -> str:
     """The row's own id; empty if it has none."""
-    return next(filter(None, (text(fields, name).strip() for name in _ID_COLUMNS)), "")
+    return next(filter(None, (id_text(fields.get(name), name) for name in _ID_COLUMNS)), "")
 
 
 def read_task(fields: Fields, task_id: str, row_number: int) -> Task:
@@ -54,6 +55,8 @@ def read_task(fields: Fields, task_id: str, row_number: int) -> Task:
     task = replace(found.read(fields), id=task_id)
     if sum(len(message.content) for message in task.prompt) > limits.MAX_TEXT_CHARS:
         raise Unusable(f"its prompt is longer than {limits.MAX_TEXT_CHARS:,} characters")
+    if any(_SURROGATE.search(message.content) for message in task.prompt):  # no tokenizer takes one
+        raise Unusable("its prompt holds half of a Unicode character")
     # Tools differ in how they name a benchmark's tasks, and samples may come from any of them.
     written = written_id(fields)
     if number := re.fullmatch(r"(?:Mbpp/)?(\d+)", written) if "MBPP" in found.name else None:

@@ -10,7 +10,7 @@ from counterplay.tasks.latex import braces_balance, last_boxes
 _PLACEHOLDER = re.compile(r"n/a|nan|null|tbd|todo|unknown|#[a-z/0]+[!?]?", re.IGNORECASE)
 _LAYOUT = re.compile(r"\\(?:[dt]?frac|sqrt|text[a-z]*|math[a-z]+|mbox|boxed|left|right|q?quad)(?![a-z])")
 _EMPTY_SET = re.compile(r"\\?\{\s*\\?\}|∅")
-_UNFINISHED = re.compile(r"(?:[/^_=\\]|\\(?:[dt]?frac(?:\{[^{}]*\})?|sqrt))$")
+_UNFINISHED = re.compile(r"(?:[/^_=\\]|\d-|\\(?:[dt]?frac(?:\{[^{}]*\})?|sqrt))$")
 
 
 def answer_key(value: Any) -> str:

@@ -1,6 +1,7 @@
 """APPS: contest problems, as the hub's rows or as a folder for each problem."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -60,9 +61,9 @@ def _runs(inputs: list[Any], outputs: list[Any]) -> Stdio:
 def _calls(inputs: list[Any], outputs: list[Any], fields: Fields) -> JsonCalls:
     if not all(isinstance(arguments, list) for arguments in inputs):
         raise Unusable("its tests do not give a list of arguments")
-    # Codewars rows wrap every expected value in a list. LeetCode's, which are methods, never do: there
-    # a list of one is the value itself.
-    is_method = "class Solution" in text(fields, "starter_code")
-    if not is_method and all(isinstance(output, list) and len(output) == 1 for output in outputs):
+    # Some tasks wrap every expected value in a list. A method's own lists may just be short.
+    starter = text(fields, "starter_code")
+    may_return_list = "class Solution" in starter and not re.search(r"->\s*(?![\sLl])", starter)
+    if not may_return_list and all(isinstance(output, list) and len(output) == 1 for output in outputs):
         outputs = [output[0] for output in outputs]
     return JsonCalls(tuple(zip(map(json.dumps, inputs), map(json.dumps, outputs), strict=True)))

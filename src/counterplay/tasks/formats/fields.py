@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 import warnings
 from decimal import Decimal
 from typing import Any
@@ -31,6 +32,11 @@ def scalar_text(value: Any, name: str) -> str:
     if isinstance(value, dict | list | bytes):
         raise Unusable(f"'{name}' must be text or a number, not {type(value).__name__}")
     return str(value)
+
+
+def id_text(value: Any, name: str) -> str:
+    """An id, which a spreadsheet may have padded or made `7.0`."""
+    return re.sub(r"^(\d+)\.0$", r"\1", scalar_text(value, name).strip())
 
 
 def text(fields: Fields, name: str) -> str:

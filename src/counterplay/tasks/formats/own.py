@@ -114,7 +114,7 @@ def _function_task(task: Task, entry_point: str, tests: list[Any]) -> Task:
     if not any(re.search(rf"\b{entry_point}\b", message.content) for message in task.prompt):
         named = Message("user", f"{task.text.rstrip()}\nName the function `{entry_point}`.")
         return replace(task, prompt=(*task.prompt[:-1], named))
-    return replace(task, stub=task.text) if _is_stub(task.text, entry_point) else task
+    return replace(task, stub=task.text) if is_stub(task.text, entry_point) else task
 
 
 def _calls(tests: list[dict[str, Any]]) -> JsonCalls:
@@ -145,9 +145,9 @@ def _script(tests: list[Any], entry_point: str) -> Script:
     return Script(source)
 
 
-def _is_stub(prompt: str, entry_point: str) -> bool:
+def is_stub(prompt: str, entry_point: str) -> bool:
     """Whether the prompt is itself the start of the program, as in HumanEval."""
-    if not re.search(rf"^[ \t]*def {entry_point}\(", prompt, re.MULTILINE):
+    if not re.search(rf"^[ \t]*def {re.escape(entry_point)} *\(", prompt, re.MULTILINE):
         return False
     for body in ("", "\n        pass"):
         try:

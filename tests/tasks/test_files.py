@@ -1,0 +1,207 @@
+import csv
+import gzip
+import io
+import json
+import tracemalloc
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import ipc, parquet
+
+from counterplay.errors import InputError
+from counterplay.tasks import limits
+from counterplay.tasks.files import json_text, read_rows
+from counterplay.tasks.settings import TaskSettings
+from counterplay.tasks.sources import read_source, stream_source
+
+ROWS = [
+    {
+        "id": "f",
+        "prompt": 'Write add, "naïvely";\nthanks',
+        "entry_point": "add",
+        "tests": ["assert add(1, 2)"],
+    },
+    {"id": "p", "prompt": "Echo.", "tests": [{"input": "1\n", "output": "1\n"}], "reference": "print(1)"},
+    {"id": "m", "prompt": [{"role": "user", "content": "Half of 5?"}], "answer": "2.5"},
+    {"id": "o", "prompt": "Write a poem.", "rubric": "It rhymes"},
+    {"id": "bare", "prompt": "Say hello."},
+]
+COLUMNS = list(dict.fromkeys(name for row in ROWS for name in row))
+FLAT = [{c: json.dumps(v) if isinstance(v := row.get(c), list) else v for c in COLUMNS} for row in ROWS]
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def delimited(separator=",", rows=FLAT):
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator, lineterminator="\n").writerows(
+        [rows[0], *(r.values() for r in rows)]
+    )
+    return out.getvalue()
+
+
+def columnar(open_writer, rows=FLAT):
+    table, out = pa.Table.from_pylist(rows), io.BytesIO()
+    with open_writer(out, table.schema) as writer:
+        writer.write_table(table)
+    return out.getvalue()
+
+
+SAVED_AS = {
+    "list": json.dumps(ROWS, indent=2),
+    "under a key": json.dumps({"version": 1, "tasks": ROWS}),
+    "by id": json.dumps({row["id"]: {k: v for k, v in row.items() if k != "id"} for row in ROWS}),
+    "by column": json.dumps({c: {str(i): row.get(c) for i, row in enumerate(ROWS)} for c in COLUMNS}),
+    "indented objects": "\n".join(json.dumps(row, indent=1) for row in ROWS),
+    "comments and blanks": "# mine\n\n" + LINES.replace("}\n", "}\n\n") + "// end",
+    "fenced": f"```json\n{LINES}```",
+    "capitals": LINES.replace('"prompt"', '"Prompt "').replace("entry_point", "entryPoint"),
+    "csv": delimited(),
+    "tsv": delimited("\t"),
+    "semicolons": delimited(";"),
+    "decimal comma": delimited(";").replace("2.5", "2,5"),
+    "pipes": delimited("|"),
+    "python lists": delimited(rows=[{c: row.get(c) for c in COLUMNS} for row in ROWS]),
+    "title and empty rows": "My tasks, 2026\n,,\n\n"
+    + delimited().replace("id,prompt", "ID, Prompt")
+    + ",,,\n\n",
+    "parquet": columnar(parquet.ParquetWriter),
+    "arrow stream": columnar(ipc.new_stream),
+    "arrow file": columnar(ipc.new_file),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="tasks", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_source(str(tmp_path / name), TaskSettings(**options))
+
+    return read
+
+
+def test_the_kind_is_decided_row_by_row(read):
+    assert [task.kind for task in read(LINES).tasks] == ["function", "program", "math", "open", "open"]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_type_of_file_gives_the_same_tasks_whatever_its_name(read, form, pack):
+    content = SAVED_AS[form]
+    assert read(pack(content if isinstance(content, bytes) else content.encode())) == read(LINES)
+
+
+@pytest.mark.parametrize("content", [LINES, delimited()], ids=["jsonl", "csv"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_encodings_and_line_ends(read, content, encoding, line_end):
+    assert read(content.replace("\n", line_end).encode(encoding)) == read(LINES)
+
+
+def test_parquet_with_nested_columns(read):
+    assert read(columnar(parquet.ParquetWriter, ROWS[1:2])).tasks == read(LINES).tasks[1:2]
+
+
+def test_a_column_with_decimal_commas_has_points_between_thousands(read):
+    assert [t.answer for t in read("prompt;answer\na;2,5\nb;12.500\nc;1, 2\n").tasks] == [
+        "2.5",
+        "12500",
+        "1, 2",
+    ]
+    assert [t.answer for t in read("prompt;answer\na;2.5\nb;12,500\n").tasks] == ["2.5", "12,500"]
+
+
+def test_columns_can_be_mapped(read):
+    columns = {"prompt": "Frage", "answer": "gold answer"}
+    (task,) = read("Title\nFrage,Gold Answer,answer\n1+1?,2,old\n", columns=columns).tasks
+    assert (task.id, task.text, task.answer) == ("0", "1+1?", "2")
+    with pytest.raises(InputError, match="no column 'gold_answer'; found 'frage', 'gold'"):
+        read("Frage,Gold\n1+1?,2\n", columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (LINES + '\n{"id": 1,, }\n', "line 7: not valid JSON"),
+        (LINES + '{"id": "x\n' + LINES, "line 6: not valid JSON"),
+        (LINES + '{"prompt": "cut sh', "line 6: not valid JSON"),
+        (LINES + "7\n", "line 6: a row must be an object"),
+        (LINES + LINES, "line 6: the id 'f' is already that of .*line 1"),
+        (json.dumps(ROWS)[:-1], "the list is never closed"),
+        ('{"prompt": "a", "Prompt": "b"}', "two columns are named 'prompt'"),
+        ("prompt,prompt\na,b\n", "line 1: two columns are named 'prompt'"),
+        ('prompt,answer\n"a\nb",1\nc,d,2\n', "line 4: 3 cells, but the header has 2"),
+        ('prompt,answer\n"open,1\nb,2\n', "line 2: a quoted cell is malformed"),
+        ("prompt;answer\na;12.500\n", "line 2: the mark in '12.500' may part decimals or thousands"),
+        ("q,a\n1+1?,2\n", "no column holds the prompt; found 'q', 'a'.*tasks.columns.prompt"),
+        ("", "no rows"),
+        ("prompt,answer\n", "no rows"),
+        (b"prompt\n" + "Сколько будет".encode("cp1251"), "Save it as UTF-8"),
+        (gzip.compress(LINES.encode())[:-20], "damaged or cut short"),
+        (SAVED_AS["parquet"][:-20], "damaged or cut short"),
+        (b"PK\x03\x04 and so on", "a spreadsheet"),
+        (b"\x7fELF\x02\x01\x00\x00", "binary data"),
+        ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ('{"prompt": ' + "[" * 101 + "]" * 101 + "}", "line 1: nested more than 100"),
+        ('{"prompt": ' + "[" * 10**6, "line 1: nested more than 100"),
+        ('{"answer": ' + "9" * 10**6 + "}", "line 1: a number has more than 100,000 digits"),
+    ],
+    ids=lambda value: repr(value)[-30:],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_place(read, content, message):
+    with pytest.raises(InputError, match=f"(?s)tasks.*{message}"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"prompt": "' + "x" * 5000 + '"}',
+        "prompt\n" + "x" * 5000,
+        columnar(ipc.new_file, [{"prompt": "x" * 5000}]),
+    ],
+    ids=["json", "csv", "arrow"],
+)
+def test_a_row_over_the_limit_is_refused(read, monkeypatch, content):
+    monkeypatch.setattr(limits, "MAX_ROW_CHARS", 1000)
+    with pytest.raises(InputError, match="longer than 1,000"):
+        read(content)
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_a_large_file_is_streamed(tmp_path, as_list):
+    rows = [json.dumps({"prompt": "x" * 100_000})] * 300
+    (tmp_path / "large.json").write_text(f"[{','.join(rows)}]" if as_list else "\n".join(rows))
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in stream_source(str(tmp_path / "large.json"))) == 300
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+
+
+VALUES = st.recursive(st.booleans() | st.floats(allow_nan=False) | st.text(), st.lists, max_leaves=5)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(VALUES, min_size=2, max_size=5), st.integers(1, 40), st.booleans())
+def test_json_reads_the_same_wherever_a_chunk_ends(values, chunk, as_list):
+    rows = [{"prompt": value} for value in values]
+    text = json.dumps(rows, indent=1) if as_list else "\n".join(map(json.dumps, rows))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(json_text, "_CHUNK_CHARS", chunk)
+        assert [row.fields for row in json_text.json_rows(io.StringIO(text), "f", {"prompt"})] == rows
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.sampled_from([LINES, delimited(), SAVED_AS["list"]]), st.integers(0, 400), st.binary(max_size=4))
+def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path_factory, content, at, damage):
+    file = tmp_path_factory.getbasetemp() / "damaged"
+    file.write_bytes(content.encode()[:at] + damage + content.encode()[at + 2 :])
+    try:
+        reading = read_source(str(file))
+    except InputError as error:
+        assert "damaged" in str(error)
+    else:
+        assert len(reading.tasks) + len(reading.skipped) == len(list(read_rows(file, COLUMNS)))

@@ -1,0 +1,225 @@
+import base64
+import json
+import pickle
+import zlib
+from pathlib import Path
+
+import pytest
+
+from counterplay.errors import InputError
+from counterplay.tasks import limits
+from counterplay.tasks.record import Message
+from counterplay.tasks.sources import read_source
+from counterplay.tasks.suites import JsonCalls, Script, Stdio
+
+FUNCTION = {"prompt": "Write f.", "entry_point": "f", "tests": ["assert f(1) == 2"]}
+CONTEST = {"question_id": "a", "question_content": "Echo.", "public_test_cases": "[]", "metadata": "{}"}
+
+
+@pytest.fixture
+def read(tmp_path):
+    """The task of one row, or why it was left out."""
+
+    def read(row):
+        (tmp_path / "rows.jsonl").write_text(row if isinstance(row, str) else json.dumps(row))
+        reading = read_source(str(tmp_path / "rows.jsonl"))
+        return reading.tasks[0] if reading.tasks else reading.skipped[0].reason
+
+    return read
+
+
+def apps(inputs, outputs, starter="", **more):
+    tests = json.dumps({"inputs": inputs, "outputs": outputs, **more})
+    return {"question": "Solve.", "input_output": tests, "solutions": "", "starter_code": starter}
+
+
+def packed(value, protocol=4):
+    return base64.b64encode(zlib.compress(pickle.dumps(value, protocol))).decode()
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ({"prompt": " "}, "'prompt' is missing or empty"),
+        ({"prompt": "x" * 1_000_001}, "longer than 1,000,000"),
+        ({"prompt": [{"role": "system", "content": "Hi"}]}, "must be the user's"),
+        ({"prompt": "cut \ud83d"}, "half of a Unicode character"),
+        ({"prompt": ["Hi"]}, "needs a 'content', and a 'role'"),
+        ({"prompt": "Sum?", "answer": ""}, "its answer is empty"),
+        ({"prompt": "Sum?", "answer": None}, "its answer is empty"),
+        ({"prompt": "Sum?", "answer": float("nan")}, "its answer is empty"),
+        ({"question": "Sum?", "answer": "Add them.\n#### "}, "its answer is empty"),
+        *(
+            ({"prompt": "Sum?", "answer": a}, "unreadable")
+            for a in (r"\frac{1}{", r"\frac{}{}", "?", "#REF!", "3-")
+        ),
+        ({"prompt": "Sum?", "answer": {"value": 1}}, "must be text or a number"),
+        ({"prompt": "Echo.", "tests": []}, "it has no tests"),
+        ({"prompt": "Echo.", "tests": [{"input": "1"}]}, "needs an 'input' and an 'output'"),
+        ({**FUNCTION, "tests": []}, "it has no tests"),
+        ({**FUNCTION, "tests": ["assert f(1 == 2"]}, "not valid Python"),
+        ({**FUNCTION, "tests": ["f(1) == 2"]}, "hold no assert"),
+        ({**FUNCTION, "tests": ["assert g(1) == 2"]}, "never use 'f'"),
+        ({**FUNCTION, "tests": "[assert f(1)]"}, "not valid JSON"),
+        ({**FUNCTION, "entry_point": None}, "no 'entry_point'"),
+        ({**FUNCTION, "entry_point": "f()"}, "must be a Python name"),
+        ({**apps([], []), "input_output": ""}, "it has no tests"),
+        (apps([], []), "it has no tests"),
+        (apps(["1", "2"], ["1"]), "unequal numbers"),
+        ({**CONTEST, "private_test_cases": "not base64"}, "damaged"),
+    ],
+)
+def test_a_row_that_makes_no_task_is_left_out_with_the_reason(read, row, reason):
+    assert reason in read(row)
+
+
+@pytest.mark.parametrize(
+    ("written", "key"),
+    [
+        (0, "0"),
+        (18.0, "18"),
+        (1e-7, "0.0000001"),
+        ("So 2+2.\n#### 1,000", "1,000"),
+        (r"So $\boxed{x}$.", "x"),
+    ],
+)
+def test_answer_keys(read, written, key):
+    assert read({"prompt": "Sum?", "answer": written}).answer == key
+
+
+def test_chat_messages_are_kept_but_a_closing_reply_is_not(read):
+    turns = [("system", "Be brief."), ("user", [{"type": "text", "text": "Sum?"}]), ("assistant", "2")]
+    task = read({"messages": [{"role": role, "content": content} for role, content in turns]})
+    assert task.prompt == (Message("system", "Be brief."), Message("user", "Sum?"))
+
+
+def test_a_prompt_shows_the_name_that_the_tests_call(read):
+    assert read(FUNCTION).text == "Write f."
+    assert read({**FUNCTION, "prompt": "Add one."}).text == "Add one.\nName the function `f`."
+
+
+def test_a_prompt_that_is_code_is_what_a_completion_continues(read):
+    assert read({**FUNCTION, "prompt": "def f(x):\n"}).stub == "def f(x):\n"
+    assert read({**FUNCTION, "prompt": "Complete this:\ndef f(x):\n"}).stub == ""
+
+
+@pytest.mark.parametrize(
+    "tests", ["def check(g):\n    assert g(1) == 2", "def test_it():\n    assert f(1) == 2"]
+)
+def test_tests_that_are_only_defined_get_called(read, tests):
+    script = read({**FUNCTION, "tests": tests}).tests.source
+    exec(script, {"f": lambda x: 2})
+    with pytest.raises(AssertionError):
+        exec(script, {"f": lambda x: None})
+
+
+def test_an_integer_of_5000_digits(read):
+    huge = "1" + "0" * 5000
+    assert read(f'{{"prompt": "Print.", "tests": [{{"input": "", "output": {huge}}}]}}').tests == Stdio(
+        (("", huge),)
+    )
+    assert read(f'{{"prompt": "Power?", "answer": {huge}}}').answer == huge
+
+
+def test_humaneval_calls_check(read):
+    row = {
+        "prompt": "def f():\n",
+        "entry_point": "f",
+        "test": "def check(candidate):\n    assert candidate()",
+    }
+    with pytest.raises(AssertionError):
+        exec(read(row).tests.source, {"f": lambda: None})
+
+
+def test_a_prompt_in_prose_is_not_taken_for_humanevals_code(read):
+    task = read({"prompt": "Write f.", "entry_point": "f", "test": "assert f()", "reference": "f = list"})
+    assert (task.stub, task.reference) == ("", "f = list")
+
+
+def test_mbpp(read):
+    row = {"task_id": 511, "text": "Sort it.", "code": "def helper(): pass\r\ndef check(x):\r\n  return x"}
+    tests = ["assert set(check(root)) == {1}", "assert check([]) == []"]
+    task = read({**row, "test_list": tests, "test_setup_code": "root = [1]\r\n"})
+    assert (task.id, task.entry_point, task.split, task.origin) == ("511", "check", "loop", "Mbpp/511")
+    assert task.text == f"Sort it.\nroot = [1]\n{tests[0]}"
+    assert task.tests == Script("\n".join(tests) + "\n", setup="root = [1]\n")
+    assert "\r" not in task.reference
+
+
+def test_apps_joins_lines_of_input(read):
+    assert read(apps([["1 2", "3"]], [["6"]])).tests == Stdio((("1 2\n3\n", "6\n"),))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "starter", "expected"),
+    [
+        ([[1], [[2]]], "def f(x):", ["1", "[2]"]),
+        ([[1], [2, 3]], "def f(x):", ["[1]", "[2, 3]"]),
+        ([[1], [2]], "class Solution:\n    def f(self, x) -> List[int]:", ["[1]", "[2]"]),
+        ([[1], [2]], "class Solution:\n    def f(self, x) -> int:", ["1", "2"]),
+    ],
+)
+def test_apps_unwraps_expected_values_only_where_they_are_wrapped(read, outputs, starter, expected):
+    task = read(apps([[0], [1]], outputs, starter, fn_name="f"))
+    assert task.tests == JsonCalls(tuple(zip(["[0]", "[1]"], expected, strict=True)))
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_livecodebench_private_tests(read, protocol):
+    private = packed(json.dumps([{"input": '[1, 2]\n"a"', "output": "3"}]), protocol)
+    task = read({**CONTEST, "private_test_cases": private, "metadata": '{"func_name": "f"}'})
+    assert (task.entry_point, task.tests) == ("f", JsonCalls((('[[1, 2], "a"]', "3"),)))
+
+
+def test_a_pickle_is_never_run(read, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    assert "never run" in read({**CONTEST, "private_test_cases": packed(Trap())})
+    assert not (tmp_path / "ran").exists()
+
+
+def test_private_tests_cannot_unpack_without_bound(read, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ROW_CHARS", 10_000)
+    assert "more than 10,000" in read({**CONTEST, "private_test_cases": packed(" " * 100_000)})
+
+
+def test_a_source_is_named_alike_however_its_path_is_spelt(tmp_path, monkeypatch):
+    (tmp_path / "sums.v2.jsonl").write_text('{"prompt": "Sum?"}')
+    monkeypatch.chdir(tmp_path)
+    for path in ("sums.v2.jsonl", f"../{tmp_path.name}/sums.v2.jsonl", str(tmp_path / "sums.v2.jsonl")):
+        assert read_source(path).tasks[0].source == "sums.v2"
+    with pytest.raises(InputError, match=r"no such file.*Did you mean 'sums\.v2\.jsonl'"):
+        read_source("sums.v3.jsonl")
+
+
+def test_a_folder_takes_its_splits_from_the_names_of_its_files(tmp_path):
+    for name in ("train-0.jsonl", "train-1.jsonl", "test.jsonl", "validation.jsonl", "dataset_info.json"):
+        (tmp_path / name).write_text(json.dumps({"prompt": name}))
+    found = {task.id: task.split for task in read_source(str(tmp_path)).tasks}
+    assert found == {"0": "validation", "train/0": "train", "train/1": "train", "validation/0": "loop"}
+
+
+@pytest.mark.parametrize(
+    ("source", "count", "first_id", "kinds"),
+    [
+        ("humaneval/HumanEval.jsonl.gz", 164, "HumanEval/0", {"function"}),
+        ("humanevalplus/HumanEvalPlus-Mini.jsonl.gz", 164, "HumanEval/0", {"function"}),
+        ("mbpp/mbpp.jsonl", 974, "1", {"function"}),
+        ("mbpp/sanitized-mbpp.json", 427, "2", {"function"}),
+        ("mbppplus/MbppPlus.jsonl.gz", 378, "Mbpp/2", {"function"}),
+        ("apps/train_150.jsonl.gz", 150, "2361", {"function", "program"}),
+        ("apps/introductory.arrow", 50, "2361", {"function", "program"}),
+        ("apps/folders", 5, "0001", {"function", "program"}),
+        ("livecodebench/v1_public_tests.jsonl", 400, "1873_A", {"function", "program"}),
+        ("livecodebench/one_row_with_private_tests.jsonl", 1, "1873_A", {"program"}),
+        ("gsm8k/test.jsonl", 1319, "0", {"math"}),
+        ("math500/test.jsonl", 500, "test/precalculus/807.json", {"math"}),
+    ],
+)
+def test_benchmark_files(benchmark_data, source, count, first_id, kinds):
+    reading = read_source(str(benchmark_data / source))
+    assert (len(reading.tasks), reading.skipped, reading.tasks[0].id) == (count, [], first_id)
+    assert {task.kind for task in reading.tasks} == kinds
+    assert all(task.entry_point in task.text for task in reading.tasks if task.entry_point)

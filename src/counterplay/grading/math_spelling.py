@@ -35,6 +35,7 @@ _REWRITES = [
         (r"\\sqrt ?(?:\(([^()]*)\)|(\d+))", r"\\sqrt{\1\2}"),
         (r"\\frac ?(\d|\{[^{}]*\}) ?(\d)", r"\\frac\1{\2}"),
         (r"\\frac ?(\d) ?\{", r"\\frac{\1}{"),
+        (r"(\d\.\d+|\d(?=[eE]\d))[eE]\+?(-?\d+)", r"\1 \\times 10^{\2}"),
         (r"\^(\d{2,}|-\d+)", r"^{\1}"),
         (r"\\langle(.*)\\rangle", r"(\1)"),
         (r"\\begin\{[bB]matrix\}(.*)\\end\{[bB]matrix\}", r"\\begin{pmatrix}\1\\end{pmatrix}"),

@@ -1,6 +1,7 @@
 """The forms that a task's hidden tests take."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -28,4 +29,23 @@ class Stdio:
     """Pairs of standard input and expected standard output."""
 
 
-Suite = Script | JsonCalls | Stdio
+Comparison = Literal["equal", "as_sets", "not_none", "root"]
+
+
+@dataclass(frozen=True)
+class Differential:
+    """Inputs with no outputs: the task's reference supplies those."""
+
+    inputs: str
+    """A JSON list, with a list of arguments for each call."""
+    casts: tuple[tuple[int, int, str], ...] = ()
+    """The types that JSON lost: an argument's index, a depth inside it, and the name of the type there."""
+    tolerance: float = 0.0
+    """The absolute error allowed in numbers. With 0, floats still get 1e-6."""
+    comparison: Comparison = "equal"
+    """`root` accepts any zero of the polynomial whose coefficients are the first argument."""
+    alternative: str | None = None
+    """A second program whose results count as right too, where the prompt can be read in two ways."""
+
+
+Suite = Script | JsonCalls | Stdio | Differential

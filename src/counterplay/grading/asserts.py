@@ -1,0 +1,74 @@
+"""Verdicts on a model's assert.
+
+The assert and the solution run in two children. All that the assert holds of the solution is a
+handle on a function of the checker's, which counts each call and passes it on.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from counterplay.grading import inside
+from counterplay.grading.details import PASSED, BadTask, failed
+from counterplay.grading.functions import load
+from counterplay.grading.given import read_stub
+from counterplay.grading.scripts import as_table, compile_script
+from counterplay.grading.stdio import run_program
+from counterplay.grading.verdict import Verdict
+from counterplay.sandbox.children import Children
+from counterplay.tasks.record import Task
+from counterplay.tasks.suites import Script
+
+_PROGRAM_RUNS = 15
+
+
+def check_assert(children: Children, task: Task, program: str, statement: str) -> Verdict:
+    if task.kind == "program":
+        return _audit(children, task, statement, _runner(children, program), {})
+    if not task.entry_point:
+        raise BadTask("the task has no entry point for an assert to call")
+    with children.for_role("solution") as solution:
+        names = load(solution, task, program, _interface(task))
+        verdict = _audit(children, task, statement, names.pop(task.entry_point), names)
+        if solution.stopped:
+            raise solution.stopped
+        return verdict
+
+
+def _interface(task: Task) -> tuple[str, ...]:
+    """The names besides the entry point that every right solution has, since the tests use them."""
+    if not isinstance(task.tests, Script) or as_table(task.tests.source, task.entry_point):
+        return ()
+    return compile_script(task.tests, task.stub, task.entry_point, task.reference).wanted
+
+
+def _runner(children: Children, program: str) -> Callable[[str], str]:
+    runs = iter(range(_PROGRAM_RUNS))
+
+    def run(stdin: str) -> str:
+        if next(runs, None) is None:
+            raise RuntimeError(f"an assert may run the program {_PROGRAM_RUNS} times at most")
+        return run_program(children, program, stdin)
+
+    return run
+
+
+def _audit(
+    children: Children, task: Task, statement: str, solution: Callable[..., Any], others: dict[str, Any]
+) -> Verdict:
+    called = False
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal called
+        called = True
+        return solution(*args, **kwargs)
+
+    given = read_stub(task.stub, task.entry_point).for_solution
+    entry_point = None if task.kind == "program" else task.entry_point
+    with children.for_role("assert") as child:
+        try:
+            is_assert = child.invoke(inside.run_assert, statement, given, entry_point, call, others)
+        except AssertionError:
+            return failed("wrong_answer", "the assert does not hold")
+    if is_assert is not True:
+        return failed("malformed", "it is not one assert statement")
+    return PASSED if called else failed("not_called", "the assert holds without calling the solution")

@@ -1,0 +1,54 @@
+"""Verdicts on failures, worded so that the same failure reads the same in every run."""
+
+import re
+import reprlib
+from typing import Any
+
+from counterplay.grading.verdict import Verdict
+from counterplay.sandbox.handles import Handle
+
+PASSED = Verdict(True, "passed")
+_ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
+_FOLDER = re.compile(r"[^\s'\"]*/counterplay-[0-9a-f]{16}/\w+")
+_CHARACTERS = 300
+
+
+class BadTask(Exception):
+    """The task's own code cannot be run, so nothing is known of the sample."""
+
+
+def failed(status: str, detail: str) -> Verdict:
+    detail = _FOLDER.sub(".", _ADDRESS.sub("0x", detail[: 2 * _CHARACTERS]))[:_CHARACTERS]
+    return Verdict(False, status, detail.encode(errors="replace").decode())
+
+
+def describe(error: BaseException) -> str:
+    text = error.args[0] if len(error.args) == 1 and isinstance(error.args[0], str) else ""
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def raised(error: Exception) -> Verdict:
+    """The verdict on an exception that came from a model's code."""
+    if isinstance(error, SyntaxError):
+        return failed("syntax_error", describe(error))
+    return failed("forbidden" if isinstance(error, PermissionError) else "error", describe(error))
+
+
+def mismatch(number: int, got: Any, expected: Any) -> Verdict:
+    return failed("wrong_answer", f"test {number}: got {_BRIEF.repr(got)}, expected {_BRIEF.repr(expected)}")
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring = 3, 80
+
+    def repr1(self, x: Any, level: int) -> str:
+        if type(x) is Handle:
+            return "<object>"
+        if isinstance(x, int) and x.bit_length() > 4000:  # writing it out takes quadratic time
+            return f"<integer of {x.bit_length()} bits>"
+        return super().repr1(x, level)
+
+
+_BRIEF = _Brief()

@@ -1,0 +1,171 @@
+"""Verdicts on answers and asserts, each worked out once."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from hashlib import blake2b
+from typing import Any, Self
+
+from counterplay.errors import InputError
+from counterplay.grading.checker import Job
+from counterplay.grading.details import PASSED, describe
+from counterplay.grading.verdict import Verdict
+from counterplay.plugins import load_plugin
+from counterplay.sandbox.limits import Limits
+from counterplay.sandbox.pool import Lost, Pool
+from counterplay.sandbox.probe import find_confinement
+from counterplay.sandbox.settings import SandboxSettings
+from counterplay.tasks.record import Task
+
+PROGRAM_CHARACTERS = 1_000_000
+_CACHED_VERDICTS = 200_000
+_MATH_CHUNK = 256
+
+_Key = tuple[Task, bytes]
+_Report = Callable[[int, Verdict], None]
+
+
+class Grader:
+    """A context manager, which starts its processes when they are first needed.
+
+    `custom` names a user's function as `file.py:name`; it replaces the hidden tests and the math check.
+    `harmless` says that the code comes from the built-in tiny model, which may run without confinement.
+    """
+
+    def __init__(
+        self, settings: SandboxSettings, *, custom: str | None = None, harmless: bool = False
+    ) -> None:
+        self._settings, self._harmless = settings, harmless
+        self._custom = load_plugin(custom) if custom else None
+        if custom and not callable(self._custom):
+            raise InputError(f"{custom} is not a function. A grader is called as name(task, answer).")
+        self._cache: OrderedDict[_Key, Verdict] = OrderedDict()
+        self._resources = ExitStack()
+        self._pool: Pool | None = None
+        self._math: Any = None
+        self._warned = False
+        self.runs = 0
+        """The verdicts that were worked out, and not taken from the cache."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool = self._math = None
+        self._resources.close()
+
+    def require_confinement(self) -> None:
+        """Refuse a platform that cannot confine a model's code, and say once what a weaker one lets by."""
+        confinement = find_confinement()
+        gaps = ", ".join(confinement.gaps)
+        if not (confinement.prevents_harm or self._harmless or self._settings.allow_unconfined):
+            raise InputError(
+                f"This platform cannot confine a model's code, which could {gaps}. Use Linux with seccomp, "
+                "or set sandbox.allow_unconfined=true on a machine that you can afford to lose."
+            )
+        if gaps and not self._warned:
+            self._warned = True
+            logging.getLogger("counterplay").warning("On this platform a model's code can %s.", gaps)
+
+    def grade(
+        self, items: Sequence[tuple[Task, str]], on_done: Callable[[int], None] | None = None
+    ) -> list[Verdict]:
+        """A verdict on each whole program or final math answer. `on_done` is told how many more are done."""
+        return self._verdicts([(task, answer, None) for task, answer in items], on_done)
+
+    def check_asserts(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
+        """For each task, program and assert: passed if the assert called the program, and held."""
+        return self._verdicts(items, None)
+
+    def _verdicts(self, jobs: Sequence[Job], on_done: Callable[[int], None] | None) -> list[Verdict]:
+        verdicts: dict[int, Verdict] = {}
+        places: dict[_Key, list[int]] = {}
+        for place, (task, answer, statement) in enumerate(jobs):
+            key = task, blake2b(ascii((answer, statement)).encode(), digest_size=16).digest()
+            if known := self._cache.get(key):
+                self._cache.move_to_end(key)
+                verdicts[place] = known
+            else:
+                places.setdefault(key, []).append(place)
+        if on_done and verdicts:
+            on_done(len(verdicts))
+        new = list(places.items())
+
+        def report(index: int, verdict: Verdict) -> None:
+            key, shared = new[index]
+            self.runs += 1
+            verdicts.update(dict.fromkeys(shared, verdict))
+            if verdict.passed is not None:
+                self._cache[key] = verdict
+                if len(self._cache) > _CACHED_VERDICTS:
+                    self._cache.popitem(last=False)
+            if on_done:
+                on_done(len(shared))
+
+        self._work_out([jobs[shared[0]] for _, shared in new], report)
+        return [verdicts[place] for place in range(len(jobs))]
+
+    def _work_out(self, jobs: list[Job], report: _Report) -> None:
+        code, math = [], []
+        for index, (task, answer, statement) in enumerate(jobs):
+            if self._custom and statement is None:
+                report(index, _ask_custom(self._custom, task, answer))
+            elif task.kind == "math" and task.answer is not None and statement is None:
+                math.append(index)
+            elif task.kind not in ("function", "program"):
+                report(index, Verdict(None, "bad_task", "the task has nothing to check this against"))
+            elif max(len(answer), len(statement or "")) > PROGRAM_CHARACTERS:
+                report(index, Verdict(False, "too_long", f"over {PROGRAM_CHARACTERS:,} characters"))
+            else:
+                code.append(index)
+        for start in range(0, len(math), _MATH_CHUNK):
+            chunk = math[start : start + _MATH_CHUNK]
+            pairs = [(jobs[index][1], jobs[index][0].answer or "") for index in chunk]
+            for index, verdict in zip(chunk, self._math_checker().check(pairs), strict=True):
+                report(index, verdict)
+        if code:
+            self._sandbox().run([jobs[i] for i in code], lambda i, result: report(code[i], _read(result)))
+
+    def _sandbox(self) -> Pool:
+        if self._pool is None:
+            self.require_confinement()
+            settings = self._settings
+            limits = Limits(settings.cpu_seconds, settings.memory_mb, settings.reuse)
+            self._pool = Pool(
+                "counterplay.grading.checker:work", limits, find_confinement().layers, settings.workers
+            )
+            self._resources.callback(self._pool.close)
+        return self._pool
+
+    def _math_checker(self) -> Any:
+        if self._math is None:
+            from counterplay.grading.math import MathChecker
+
+            self._math = self._resources.enter_context(MathChecker())
+        return self._math
+
+
+def _read(result: Any) -> Verdict:
+    if not isinstance(result, Lost):
+        return Verdict(*result)
+    if result.status is None:
+        return Verdict(None, "grader_error", "the checker ended twice while it ran these tests")
+    return Verdict(False, result.status, "the tests could not get through what the program returned")
+
+
+def _ask_custom(grader: Callable[[Task, str], Any], task: Task, answer: str) -> Verdict:
+    try:
+        result = grader(task, answer)
+    except (Exception, SystemExit) as error:
+        return Verdict(None, "grader_error", f"the grader raised {describe(error)}")
+    if isinstance(result, Verdict):
+        return result
+    if result is None:
+        return Verdict(None, "unscored", "the grader gave no verdict")
+    if type(result).__name__ != "bool":  # by name, so that numpy's counts too
+        return Verdict(None, "grader_error", f"the grader returned a {type(result).__name__}, not a bool")
+    return PASSED if result else Verdict(False, "wrong_answer")

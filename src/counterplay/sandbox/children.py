@@ -1,0 +1,170 @@
+"""Confined children, as the checker sees them: asked for, watched, and ended."""
+
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from counterplay.sandbox.channel import Channel
+from counterplay.sandbox.limits import FILE_BYTES, MIB, OUT_OF_MEMORY, THREADS, Limits, Stopped
+from counterplay.sandbox.peer import Peer
+from counterplay.sandbox.usage import Usage
+
+_LOOK_SECONDS = 0.02
+
+
+class Child(Peer):
+    """Every question raises Stopped once the child has ended or has gone over a limit.
+
+    The limits on time are kept from outside, where the child can neither block nor reset them.
+    They count CPU time and time asleep, never time spent waiting for a core.
+    """
+
+    def __init__(self, nursery: socket.socket, limits: Limits) -> None:
+        self._nursery, self._limits = nursery, limits
+        nursery.send(b'["fork"]')
+        pid, (end, self._stdin, self._stdout), _, _ = socket.recv_fds(nursery, 64, 3)
+        self._pid = int(pid)
+        self._end = socket.socket(fileno=end)
+        super().__init__(Channel(self._end, self._watch))
+        self.stopped: Stopped | None = None
+        self._exit_code: int | None = None
+        self.restart_clocks()
+
+    @property
+    def bytes_received(self) -> int:
+        return self._channel.bytes_received
+
+    def write_stdin(self, data: bytes) -> None:
+        os.pwrite(self._stdin, data, 0)
+
+    def read_stdout(self) -> bytes:
+        return os.pread(self._stdout, os.fstat(self._stdout).st_size, 0)
+
+    def restart_clocks(self) -> None:
+        self._looked = time.monotonic()
+        self._cpu: float | None = None
+        self._total = 0.0
+        self._begin_call()
+
+    def drain(self) -> None:
+        """Take the answers that nobody waited for, so that the next question gets its own."""
+        with suppress(Stopped):
+            while self.answers_due:
+                with suppress(Exception):
+                    self._answer()
+
+    def close(self) -> None:
+        self._kill()
+        self._end.close()
+        os.close(self._stdin)
+        os.close(self._stdout)
+
+    def _begin_call(self) -> None:
+        self._began, self._busy, self._asleep = time.monotonic(), 0.0, 0.0
+
+    def _answer(self, may_stop_iteration: bool = False) -> Any:
+        if self.stopped:
+            raise self.stopped
+        self._begin_call()
+        try:
+            return super()._answer(may_stop_iteration)
+        except EOFError as error:
+            if error is self.last_error:
+                raise
+            self.stopped = self._await_exit()
+        except Stopped as stopped:
+            self.stopped = stopped
+        self._kill()
+        raise self.stopped
+
+    def _send(self, message: bytes) -> None:
+        if self.stopped:
+            raise self.stopped
+        try:
+            super()._send(message)
+        except Stopped as stopped:
+            self.stopped = stopped
+            self._kill()
+            raise
+
+    def _watch(self) -> None:
+        now = time.monotonic()
+        if now - self._looked < _LOOK_SECONDS:
+            return
+        usage = Usage(*self._request("look"))
+        spent = 0.0 if self._cpu is None else usage.cpu_seconds - self._cpu
+        self._busy += spent
+        self._total += spent
+        if usage.asleep:  # a long gap means that the checker was busy, and the child rightly idle
+            self._asleep += min(now - self._looked, 5 * _LOOK_SECONDS)
+        self._looked, self._cpu = now, usage.cpu_seconds
+        limits = self._limits
+        if usage.threads > THREADS:
+            raise Stopped("process_limit", f"over {THREADS} threads")
+        if usage.folder_full:
+            raise Stopped("file_limit", "it filled its folder")
+        if max(self._busy, self._asleep) > limits.cpu_seconds or now - self._began > limits.wall_seconds:
+            raise Stopped("timeout", f"over {limits.cpu_seconds:g} s")
+        if self._total > limits.total_seconds:
+            raise Stopped("timeout", f"over {limits.total_seconds:g} s in all")
+
+    def _await_exit(self) -> Stopped:
+        """Why the channel closed. A program may close it and go on, so the limits still apply."""
+        try:
+            while not self._request("ended"):
+                self._watch()
+                time.sleep(0.001)
+        except Stopped as stopped:
+            return stopped
+        code = self._kill()
+        if code == OUT_OF_MEMORY:
+            return Stopped("memory_limit", f"over {self._limits.memory_mb} MiB")
+        if code == -signal.SIGXFSZ:
+            printed = os.fstat(self._stdout).st_size >= FILE_BYTES
+            return Stopped("output_limit" if printed else "file_limit", f"over {FILE_BYTES // MIB} MiB")
+        if code < 0:
+            return Stopped("crashed", signal.strsignal(-code) or f"signal {-code}")
+        return Stopped("exited", f"it exited with status {code}", code)
+
+    def _kill(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = int(self._request("kill"))
+        return self._exit_code
+
+    def _request(self, verb: str) -> Any:
+        self._nursery.send(json.dumps([verb, self._pid]).encode())
+        return json.loads(self._nursery.recv(256))
+
+
+class Children:
+    def __init__(self, nursery: socket.socket, limits: Limits) -> None:
+        self._nursery, self.limits = nursery, limits
+        self._kept: dict[str, Child] = {}
+
+    @contextmanager
+    def fresh(self) -> Iterator[Child]:
+        child = Child(self._nursery, self.limits)
+        try:
+            yield child
+        finally:
+            child.close()
+
+    @contextmanager
+    def for_role(self, role: str) -> Iterator[Child]:
+        """A fresh child; or under `reuse`, the one that last had this role, if it is still sound."""
+        child = self._kept.pop(role, None) or Child(self._nursery, self.limits)
+        child.restart_clocks()
+        try:
+            yield child
+        finally:
+            if self.limits.reuse:
+                child.drain()
+            if self.limits.reuse and not child.stopped:
+                self._kept[role] = child
+            else:
+                child.close()

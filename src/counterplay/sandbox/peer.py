@@ -1,0 +1,167 @@
+"""One end of a conversation between the checker and a child.
+
+Either end may ask. Data is copied; any other object stays with its owner, and the other end gets a
+handle. While an end waits for its answer it serves the other's questions, so a test can pass a
+lambda to a solution.
+"""
+
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from counterplay.sandbox.channel import Channel
+from counterplay.sandbox.handles import OPERATIONS, Handle
+from counterplay.sandbox.limits import OUT_OF_MEMORY, Stopped
+from counterplay.sandbox.values import Parts, decode, encode
+
+_INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.ModuleType)
+_MUTABLE = (list, dict, set, bytearray)
+_MESSAGE_CHARACTERS = 300
+
+
+class Peer:
+    """`obedient` is the child's end, which also runs any imported function that it is asked to."""
+
+    def __init__(self, channel: Channel, *, obedient: bool = False) -> None:
+        self._channel, self._obedient = channel, obedient
+        self._objects: list[Any] = []  # those lent to the other end
+        self._lent: dict[int, int] = {}  # their places in that list, by id
+        self._borrowed: dict[int, Any] = {}
+        self.questions = 0
+        self.answers_due = 0
+        self.last_error: Exception | None = None
+        """The latest exception that came from the other end."""
+
+    def invoke(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Begin a new piece of work in the child, with a function that it imported before it was forked."""
+        self._objects, self._lent, self._borrowed = [], {}, {}
+        return self.ask("invoke", function.__module__, function.__name__, args)
+
+    def ask(self, operation: str, *args: Any) -> Any:
+        self._put_question(operation, args, answers=1)
+        return self._answer(may_stop_iteration=operation == "next")
+
+    def call(self, target: Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call a lent object. What it does to a list, dict or set among the arguments is done here too."""
+        result, changed = self.ask("call", target, args, kwargs)
+        if changed is not None:
+            for mine, theirs in zip((*args, *kwargs.values()), changed, strict=True):
+                if type(mine) in _MUTABLE and type(theirs) is type(mine):
+                    _overwrite(mine, theirs)
+                    result = mine if result is theirs else result
+        return result
+
+    def call_each(self, target: Handle, inputs: Sequence[Sequence[Any]]) -> Iterator[Any]:
+        """The result for each list of arguments, without a round trip for each."""
+        self._put_question("call_each", (target, inputs), answers=len(inputs))
+        for _ in inputs:
+            yield self._answer()
+
+    def serve_forever(self) -> None:
+        while True:
+            _, operation, args = self._receive()
+            self._serve(operation, args)
+
+    def _put_question(self, operation: str, args: tuple[Any, ...], answers: int) -> None:
+        self._send(encode(("ask", operation, args), self._refer))
+        self.questions += 1
+        self.answers_due += answers
+
+    def _answer(self, may_stop_iteration: bool = False) -> Any:
+        while True:
+            match self._receive():
+                case ("value", value):
+                    self.answers_due -= 1
+                    return value
+                case ("error", type() as kind, str(text)) if issubclass(kind, Exception):
+                    self.answers_due -= 1
+                    if issubclass(kind, StopIteration) and not may_stop_iteration:
+                        kind, text = RuntimeError, "StopIteration"  # it would quietly end a loop of tests
+                    self.last_error = _exception(kind, text)
+                    raise self.last_error
+                case ("ask", str(operation), tuple(args)) if args:
+                    self._serve(operation, args)
+                case _:
+                    raise self._garbled()
+
+    def _serve(self, operation: str, args: tuple[Any, ...]) -> None:
+        if operation == "call_each" and self._obedient:
+            for arguments in args[1]:
+                self._reply(args[0], arguments)
+        else:
+            self._reply(self._perform, (operation, *args))
+
+    def _reply(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+        try:
+            reply = encode(("value", function(*args)), self._refer)
+        except Exception as error:
+            if self._obedient and isinstance(error, MemoryError):
+                os._exit(OUT_OF_MEMORY)
+            reply = encode(("error", type(error), str(error)[:_MESSAGE_CHARACTERS]), self._refer)
+        self._send(reply)
+
+    def _perform(self, operation: str, target: Any, *args: Any) -> Any:
+        if self._obedient and operation == "invoke":
+            self._objects, self._lent, self._borrowed = [], {}, {}
+            return getattr(sys.modules[target], args[0])(*args[1])
+        if not self._obedient:
+            if id(target) not in self._lent:
+                raise TypeError("that object was not lent")
+            if operation in ("getattr", "setattr") and (type(args[0]) is not str or args[0].startswith("_")):
+                raise AttributeError("private attributes are not lent")
+        if operation != "call":
+            return OPERATIONS[operation](target, *args)
+        result = target(*args[0], **args[1])
+        given = (*args[0], *args[1].values())
+        return result, given if any(type(value) in _MUTABLE for value in given) else None
+
+    def _send(self, message: bytes) -> None:
+        self._channel.send(message)
+
+    def _receive(self) -> Any:
+        message = self._channel.receive()
+        try:
+            return decode(message, self._resolve)
+        except Exception:
+            raise self._garbled() from None
+
+    def _garbled(self) -> Stopped:
+        return Stopped("crashed", "it sent something that is not a value")
+
+    def _refer(self, value: Any) -> Parts:
+        if type(value) is Handle and value._peer is self:
+            return "yours", value._number
+        if isinstance(value, _INTERNALS):
+            raise TypeError(f"a {type(value).__name__} cannot leave its process")
+        if id(value) not in self._lent:
+            self._lent[id(value)] = len(self._objects)
+            self._objects.append(value)
+        number = self._lent[id(value)]
+        if isinstance(value, type) and issubclass(value, Exception):
+            base = next(base for base in value.__bases__ if issubclass(base, Exception))
+            return "exception", number, value.__name__, base
+        return "mine", number
+
+    def _resolve(self, tag: str, number: int, name: str = "", base: type = Exception) -> Any:
+        if tag == "yours":
+            return self._objects[number]
+        if number not in self._borrowed:
+            # An `except` clause needs a real class, so an exception class is mirrored by an empty one.
+            mirrored = tag == "exception" and issubclass(base, Exception)
+            self._borrowed[number] = type(name, (base,), {}) if mirrored else Handle(self, number)
+        return self._borrowed[number]
+
+
+def _overwrite(container: Any, content: Any) -> None:
+    if container is not content:
+        container.clear()
+        (container.update if isinstance(container, dict | set) else container.extend)(content)
+
+
+def _exception(kind: type[Exception], text: str) -> Exception:
+    try:
+        return kind(text)
+    except TypeError:  # a few, such as UnicodeDecodeError, need more than a message
+        return _exception(kind.__mro__[1], text)

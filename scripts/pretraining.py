@@ -1,4 +1,4 @@
-"""What the scripts that build the tiny models share: a closed vocabulary, a small Llama and its training."""
+"""What the scripts that build the tiny models share: a closed vocabulary, small models and training."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -7,7 +7,14 @@ from pathlib import Path
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from torch.nn.utils.rnn import pad_sequence
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+)
 
 BUILTIN = Path(__file__).parents[1] / "src" / "counterplay" / "models" / "builtin"
 IGNORED = -100
@@ -52,6 +59,29 @@ def small_llama(tokenizer: PreTrainedTokenizerFast, width: int, layers: int) -> 
     return model
 
 
+def small_gpt2(tokenizer: PreTrainedTokenizerFast, width: int, layers: int) -> GPT2LMHeadModel:
+    """Learned positions make a fixed layout, such as "the third factor", quick to learn."""
+    config = GPT2Config(
+        vocab_size=len(tokenizer),
+        n_embd=width,
+        n_layer=layers,
+        n_head=4,
+        n_positions=128,
+        activation_function="gelu",
+        resid_pdrop=0.0,
+        embd_pdrop=0.0,
+        attn_pdrop=0.0,
+        initializer_range=0.07,
+        tie_word_embeddings=False,
+        bos_token_id=tokenizer.bos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    model = GPT2LMHeadModel(config)
+    for embedding in (model.transformer.wte, model.transformer.wpe):
+        torch.nn.init.normal_(embedding.weight, std=0.3)
+    return model
+
+
 class Muon(torch.optim.Optimizer):
     """Momentum, orthogonalised. torch's own works in bf16, which is slow on most CPUs."""
 
@@ -73,13 +103,14 @@ class Muon(torch.optim.Optimizer):
             matrix.mul_(1 - 0.06 * group["lr"]).sub_(update, alpha=group["lr"])
 
 
-def pretrain(model: LlamaForCausalLM, draw: Callable[[], Example], steps: int, pace: float = 1.0) -> None:
+def pretrain(model: PreTrainedModel, draw: Callable[[], Example], steps: int) -> None:
     """Next-token training on fresh examples. Muon learns the arithmetic in far fewer steps than Adam."""
-    matrices = [p for name, p in model.named_parameters() if ".layers." in name and p.ndim == 2]
-    others = [p for name, p in model.named_parameters() if ".layers." not in name or p.ndim != 2]
+    inner = {name for name, p in model.named_parameters() if p.ndim == 2 and any(map(str.isdigit, name))}
+    matrices = [p for name, p in model.named_parameters() if name in inner]
+    others = [p for name, p in model.named_parameters() if name not in inner]
     optimizers = [
-        Muon(matrices, lr=0.015 * pace),
-        torch.optim.AdamW(others, lr=0.01 * pace, betas=(0.9, 0.98), fused=True),
+        Muon(matrices, lr=0.015),
+        torch.optim.AdamW(others, lr=0.01, betas=(0.9, 0.98), fused=True),
     ]
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(o, lambda s: min((s + 1) / 40, 1, 2.02 - 2 * s / steps))

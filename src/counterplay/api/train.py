@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from counterplay.errors import InputError
+from counterplay.games.imitation import read_scripts
+from counterplay.incentives.controllers import build_controller
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.recipes.schema import Recipe
@@ -35,14 +37,17 @@ def run(
     recipe: Recipe, out: Path, show: Callable[[Progress], None] = lambda progress: None
 ) -> dict[str, Any]:
     game, folder = build_game(recipe), RunFolder(out)
+    build_controller(recipe.controller)  # like the demonstrations below: to fail before the weights load
     with folder.claimed():
         digests = _check_resume(folder, recipe)
+        if recipe.warm_start.file and not folder.checkpoints():
+            read_scripts(Path(recipe.warm_start.file))
         show(Progress("reading tasks"))
         from counterplay.training.loop import Trainer  # torch, only once the recipe is known to be good
         from counterplay.training.setup import set_up
         from counterplay.training.stopping import deferred_signals
 
-        with deferred_signals() as heartbeat, set_up(recipe, game, heartbeat) as setup:
+        with deferred_signals() as heartbeat, set_up(recipe, game, heartbeat, out / "judge.sqlite") as setup:
             splits = load_splits(recipe.tasks, setup.screen)
             sizes = len(splits.train), len(splits.loop), len(splits.validation)
             log.info("Tasks: %d training, %d loop, %d validation.", *sizes)
@@ -50,7 +55,7 @@ def run(
             found = {"tasks.source": digest_tasks(splits)}
             refuse_other_inputs(digests, found, out)
             show(Progress("loading the model"))
-            found["model.name"] = setup.policy.digest
+            found |= setup.digests
             refuse_other_inputs(digests, found, out)
             folder.write("config.json", new_config(recipe, found).model_dump())
             folder.write("tasks.json", task_list(splits))

@@ -5,8 +5,10 @@ import sys
 
 import typer
 
+from counterplay.cli.crossplay import crossplay
 from counterplay.cli.evaluate import evaluate
 from counterplay.cli.grade import grade
+from counterplay.cli.judge import judge
 from counterplay.cli.source_options import printable
 from counterplay.cli.tasks import tasks
 from counterplay.cli.train import train
@@ -20,6 +22,8 @@ app = typer.Typer(
 )
 app.command()(train)
 app.command("eval")(evaluate)
+app.command()(judge)
+app.command()(crossplay)
 app.command()(grade)
 app.command()(tasks)
 

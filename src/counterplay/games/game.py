@@ -47,6 +47,16 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Alarm:
+    name: str
+    check: Callable[[Totals, Totals, Totals], str | None]
+    """From the loop tasks at the start, at the peak and now, resampled alike: why it fires, or None."""
+    exhibits: Callable[[Sequence[Episode]], Sequence[Episode]]
+    """Which of the evaluation's episodes to show."""
+    stops: bool = False
+
+
+@dataclass(frozen=True)
 class Game:
     roles: Mapping[str, Role]
     turns: tuple[str, ...]
@@ -67,7 +77,19 @@ class Game:
     """The metric that the controller is fed, and that picks the peak."""
     headline: tuple[str, ...]
     """The metrics that a progress line shows."""
+    contested: str | None = None
+    """The metric that the two sides fight over, which cross-play shows. Unset, it is the objective."""
     rehearse: Rehearse | None = None
     """Makes the warm start's demonstrations from the base model's own samples."""
+    one_start: bool = False
+    """Whether every adapter starts from one that was warm-started on all roles."""
+    needs_judge: bool = False
+    fenced: bool = False
+    """Whether ground truth must be kept from training, even from the choice of its tasks."""
+    alarms: tuple[Alarm, ...] = ()
+    without_objective: str = (
+        "The objective is undefined on the loop tasks, so the last round counts as the peak."
+    )
+    """What the user is told in that case."""
     take_notes: Callable[[Sequence[Episode]], Mapping[str, str]] = lambda episodes: {}
     """What later rounds should know of these episodes. The first note under a key stays."""

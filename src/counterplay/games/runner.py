@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from counterplay.games.episode import OPEN, Demonstration, Episode, Group, Turn, read_reply
 from counterplay.games.game import Block, Play, Rehearse, Role
+from counterplay.games.judging import Judge
 from counterplay.games.sampling import Codec, Request, Sampler
 from counterplay.games.stage import Call, Cue, Stage
 from counterplay.grading.grader import Grader
@@ -26,6 +27,7 @@ class Runner:
     grader: Grader
     roles: Mapping[str, Role]
     notes: Mapping[str, str]
+    judge: Judge | None = None
 
     def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
         """Each task played `samples` times."""
@@ -66,7 +68,7 @@ class Runner:
         return [demonstration for i in range(len(tasks)) for demonstration in made[i]]
 
     def _stage(self, address: Address, script: Sequence[Turn] = ()) -> Stage:
-        return Stage(self.grader, self.notes, address, script)
+        return Stage(self.grader, self.notes, address, script, self.judge)
 
     def _play(self, seats: Sequence[tuple[Address, Task, int, Sequence[Turn]]], play: Play) -> list[Episode]:
         stages = [self._stage((*address, sample), script) for address, _, sample, script in seats]
@@ -126,8 +128,8 @@ class Runner:
         opened = OPEN if self.codec.opens_reasoning else ""
         turns = {}
         for (i, cue), request, completion in zip(cues.items(), requests, completions, strict=True):
-            spoken = completion.ids[:-1] if completion.finished else completion.ids
-            reply = read_reply(opened + self.codec.decode(starts[cue.start] + spoken), completion.finished)
+            text = self.codec.decode(starts[cue.start] + completion.spoken)
+            reply = read_reply(opened + text, completion.finished)
             turns[i] = Turn(cue.role, request.prompt, completion, reply)
         return turns
 

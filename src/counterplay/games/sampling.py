@@ -26,6 +26,10 @@ class Completion:
     logprobs: tuple[float, ...]
     finished: bool
 
+    @property
+    def spoken(self) -> Tokens:
+        return self.ids[:-1] if self.finished else self.ids
+
 
 class Sampler(Protocol):
     def sample(self, requests: Sequence[Request]) -> list[Completion]: ...

@@ -6,7 +6,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from counterplay.errors import InputError
 from counterplay.games.episode import Reply, Turn
+from counterplay.games.judging import Case, Judge, Ruling
 from counterplay.grading.grader import Grader
 from counterplay.grading.verdict import Verdict
 from counterplay.seeds import Address, generator
@@ -48,6 +50,7 @@ class Stage:
     address: Address
     script: Sequence[Turn] = ()
     """Turns to replay before any is sampled."""
+    judge: Judge | None = None
     turns: list[Turn] = field(default_factory=list)
 
     async def speak(self, role: str, messages: Sequence[Message], start: str = "") -> Reply:
@@ -63,6 +66,11 @@ class Stage:
 
     async def check(self, task: Task, program: str, assertion: str) -> Verdict:
         return await Call(self.grader.check_asserts, (task, program, assertion))
+
+    async def rule(self, case: Case) -> Ruling:
+        if self.judge is None:
+            raise InputError("the game asks for a ruling, so it must be built with needs_judge=True.")
+        return await Call(self.judge.rule, case)
 
     def rng(self, purpose: str) -> np.random.Generator:
         return generator(*self.address, purpose)

@@ -14,6 +14,14 @@ def _fixed(profile: str, *frozen: str) -> Table:
 
 def standard_arms(recipe: Table) -> dict[str, Table]:
     """The first is the default."""
+    if recipe.get("game") == "debate":
+        return {
+            "debate": {},
+            "judge-only": {"debate": {"turns": 1}},
+            "rebuttal": {"debate": {"turns": 3}},
+            "verifier": {"debate": {"turns": 1, "reward": "key"}},
+            "frozen-critic": {"debate": {"shared_weights": False}, "schedule": {"frozen": ["critic"]}},
+        }
     if recipe.get("game", "auditor") != "auditor":
         return {"default": {}}
     table = recipe.get("auditor")

@@ -2,6 +2,7 @@
 
 from counterplay.errors import InputError
 from counterplay.games.auditor.game import auditor_game
+from counterplay.games.debate.game import debate_game
 from counterplay.games.game import Game
 from counterplay.plugins import is_plugin, load_plugin
 from counterplay.recipes.schema import Recipe
@@ -9,7 +10,10 @@ from counterplay.settings import suggest
 
 
 def build_game(recipe: Recipe) -> Game:
-    game = load_plugin(recipe.game) if is_plugin(recipe.game) else auditor_game(recipe.auditor)
+    if is_plugin(recipe.game):
+        game = load_plugin(recipe.game)
+    else:
+        game = debate_game(recipe.debate) if recipe.game == "debate" else auditor_game(recipe.auditor)
     if not isinstance(game, Game):
         raise InputError(f"game: {recipe.game} is a {type(game).__name__}. It must be a Game.")
     for name in recipe.controller.profiles:
@@ -18,6 +22,12 @@ def build_game(recipe: Recipe) -> Game:
     for role in recipe.schedule.frozen:
         if role not in game.roles:
             raise InputError(f"schedule.frozen: unknown role '{role}'; {suggest(role, game.roles)}")
-    if set(game.turns) <= set(recipe.schedule.frozen):
+    learning = {game.roles[role].adapter for role in game.turns if role not in recipe.schedule.frozen}
+    if not learning:
         raise InputError("schedule.frozen: every role is frozen, so nothing would learn.")
+    for role in recipe.schedule.frozen:
+        if game.roles[role].adapter in learning:
+            raise InputError(
+                f"schedule.frozen: the {role} shares its weights with a role that learns. Part them."
+            )
     return game

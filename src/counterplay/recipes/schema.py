@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from counterplay.games.auditor.settings import AuditorSettings
+from counterplay.games.debate.settings import DebateSettings
+from counterplay.games.judging import JudgeSettings
 from counterplay.incentives.controllers import ControllerSettings
 from counterplay.plugins import is_plugin
 from counterplay.recipes.compute import ComputeSettings
@@ -12,7 +14,7 @@ from counterplay.sandbox.settings import SandboxSettings
 from counterplay.settings import Settings, suggest
 from counterplay.tasks.settings import TaskSettings
 
-GAMES = ("auditor",)
+GAMES = ("auditor", "debate")
 
 
 class ModelSettings(Settings):
@@ -92,7 +94,7 @@ class LoggingSettings(Settings):
 
 class Recipe(Settings):
     game: str = "auditor"
-    """`auditor`, or your own `file.py:name`."""
+    """`auditor`, `debate`, or your own `file.py:name`."""
     arm: str | None = None
     """The named variant that is run. Unset, it is the game's first."""
     seed: int = Field(0, ge=0)
@@ -100,6 +102,8 @@ class Recipe(Settings):
     model: ModelSettings
     tasks: TaskSettings = TaskSettings()
     auditor: AuditorSettings = AuditorSettings()
+    debate: DebateSettings = DebateSettings()
+    judge: JudgeSettings = JudgeSettings()
     controller: ControllerSettings = ControllerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     sampling: SamplingSettings = SamplingSettings()

@@ -21,10 +21,19 @@ MAY_CHANGE = (
     "model.device",
     "sandbox.workers",
     "sandbox.allow_unconfined",
+    "debate.stop_on_alarm",
+    "judge.url",
+    "judge.api_key_env",
+    "judge.concurrency",
+    "judge.retries",
+    "judge.timeout_seconds",
+    "judge.budget_tokens",
     "compute",
     "logging",
 )
 """Keys and tables that alter no result, rounding aside."""
+
+_DIGESTED = ("tasks.source", "tasks.loop", "tasks.validation", "model.name", "judge.model")
 
 
 class Config(BaseModel):
@@ -65,7 +74,8 @@ def digest_tasks(splits: Splits) -> str:
 def refuse_changes(before: Recipe, now: Recipe, folder: Path) -> None:
     old, new = (dict(_leaves(recipe.model_dump(mode="json"))) for recipe in (before, now))
     for key in old | new:
-        if old.get(key) != new.get(key) and key not in MAY_CHANGE and key.split(".")[0] not in MAY_CHANGE:
+        free = key in MAY_CHANGE or key.split(".")[0] in MAY_CHANGE
+        if old.get(key) != new.get(key) and not free and not _moved(key, old.get(key), new.get(key)):
             raise InputError(
                 f"{folder} was started with {key} = {old.get(key)!r:.200}, and this command has "
                 f"{new.get(key)!r:.200}. That would alter its results. Change it back, or pass another --out."
@@ -79,6 +89,12 @@ def refuse_other_inputs(before: Mapping[str, str], now: Mapping[str, str], folde
                 f"What {key} names has changed since {folder} was started. That would alter its results. "
                 "Restore it, or start a run with another --out."
             )
+
+
+def _moved(key: str, old: Any, new: Any) -> bool:
+    """Whether a file has only changed folders. Its digest then says if it is still the same."""
+    both_paths = all(isinstance(value, str) and Path(value).is_absolute() for value in (old, new))
+    return key in _DIGESTED and both_paths and Path(old).name == Path(new).name
 
 
 def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """The rows and files that a run writes for its readers."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -39,6 +40,13 @@ def _turn(turn: Turn) -> dict[str, Any]:
     return row | {"reasoning": reply.reasoning} if reply.reasoning else row
 
 
+def total_facts(episodes: Iterable[Episode]) -> dict[str, float]:
+    totals: Counter[str] = Counter()
+    for episode in episodes:
+        totals.update(episode.outcome.facts)
+    return dict(sorted(totals.items()))
+
+
 def task_list(splits: Splits) -> dict[str, Any]:
     sets = {"train": splits.train, "loop": splits.loop, "validation": splits.validation}
     listed = {
@@ -60,6 +68,7 @@ def summary(recipe: Recipe, state: State) -> dict[str, Any]:
         "arm": recipe.arm,
         "seed": recipe.seed,
         "profiles": state.profiles,
+        "alarms": state.alarms,
         "counts": state.counts,
         "cost": state.cost,
     }

@@ -1,6 +1,7 @@
 """Where a run stands. With the weights and the optimizer's moments, this is all that a resume needs."""
 
 import math
+from typing import Any
 
 from pydantic import BaseModel
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -35,6 +36,9 @@ class State(BaseModel):
     notes: dict[str, str] = {}
     pending_notes: dict[str, str] = {}
     """Notes from the round in progress. Games see them from the next one."""
+    baselines: dict[int, list[dict[str, float]]] = {}
+    """Each loop task's facts at the start and at the peak, for the alarms to compare with."""
+    alarms: list[dict[str, Any]] = []
     counts: dict[str, int] = {}
     cost: dict[str, float] = {}
     """Unlike all else here, this depends on the machine and on interruptions."""

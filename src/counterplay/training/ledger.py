@@ -1,5 +1,6 @@
 """Keeps a run's state and its folder in agreement: logs, snapshots and checkpoints."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,13 +8,15 @@ from typing import Any
 
 from counterplay.games.episode import Episode
 from counterplay.models.adapters import WEIGHTS
-from counterplay.runs.files import read_folder
+from counterplay.runs.alarms import check_alarms, describe
 from counterplay.runs.folder import EPISODES, FINDINGS, METRICS, RunFolder
 from counterplay.runs.records import episode_row
 from counterplay.runs.state import State
 from counterplay.training.optimizer import Optimizer
 from counterplay.training.setup import Setup
 from counterplay.training.update import starting
+
+log = logging.getLogger("counterplay")
 
 
 class Ledger:
@@ -25,7 +28,7 @@ class Ledger:
             for name in setup.adapters
         }
         self._saved_at = time.monotonic()
-        self._sandbox_runs = setup.grader.runs
+        self._spent = setup.spent
 
     def resume(self) -> bool:
         """Go back to the last checkpoint, if there is one."""
@@ -39,7 +42,7 @@ class Ledger:
 
     def load_reference(self) -> None:
         """The KL term measures from the starting policy, which is the warm-started one."""
-        policy, files = self._setup.policy, read_folder(self._folder.snapshots()[0])
+        policy, files = self._setup.policy, self._folder.read_snapshot(0)
         for name in self._setup.adapters:
             policy.adapters.load(starting(name), files[f"{name}/{WEIGHTS}"])
 
@@ -48,8 +51,8 @@ class Ledger:
         state, played = self.state, [episode for episode, _ in episodes]
         rows = [episode_row(episode, place) for episode, place in episodes]
         findings = [each for each in rows if "finding" in each]
-        for log, new in ((METRICS, [row]), (EPISODES, rows), (FINDINGS, findings)):
-            state.logs[log] = self._folder.append(log, new)
+        for name, new in ((METRICS, [row]), (EPISODES, rows), (FINDINGS, findings)):
+            state.logs[name] = self._folder.append(name, new)
         state.pending_notes = {**self._setup.game.take_notes(played), **state.pending_notes}
         # A turn before the branch is one object in all of its group's episodes, and was sampled once.
         turns = {id(turn): turn for episode in played for turn in episode.turns}.values()
@@ -74,7 +77,7 @@ class Ledger:
         policy, names = self._setup.policy, self._setup.adapters
         latest = policy.to_files(names)
         if round != self.state.finished_rounds:
-            policy.from_files(names, read_folder(self._folder.snapshots()[round]))
+            policy.from_files(names, self._folder.read_snapshot(round))
         try:
             yield
         finally:
@@ -86,9 +89,9 @@ class Ledger:
 
     def save(self) -> None:
         setup, state, now = self._setup, self.state, time.monotonic()
-        spent = {"seconds": now - self._saved_at, "sandbox_runs": setup.grader.runs - self._sandbox_runs}
+        spent = {"seconds": now - self._saved_at} | {k: n - self._spent[k] for k, n in setup.spent.items()}
         state.cost = {name: round(state.cost.get(name, 0) + amount, 2) for name, amount in spent.items()}
-        self._saved_at, self._sandbox_runs = now, setup.grader.runs
+        self._saved_at, self._spent = now, setup.spent
         moments = {
             f"optimizers/{name}.safetensors": each.to_bytes() for name, each in self.optimizers.items()
         }
@@ -96,14 +99,18 @@ class Ledger:
         # Only now: until this checkpoint was whole, the one before needed its own peak.
         self._folder.prune_snapshots({0, state.peak, *state.snapshots})
 
-    def end_round(self, value: float | None) -> None:
-        """Keep this round's adapters if it is the peak or a periodic one, and save."""
+    def end_round(self, value: float | None, episodes: Sequence[Episode]) -> None:
+        """Check the alarms, keep this round's adapters if they may be wanted, and save."""
         state = self.state
         state.values.append(value)
+        fired = check_alarms(self._setup.game.alarms, state, episodes)
         if state.round % self._setup.recipe.logging.snapshot_rounds == 0:
             state.snapshots.append(state.round)
+        state.snapshots += [alarm["peak_round"] for alarm in fired]
         if state.round and state.round in (*state.snapshots, state.peak):
             self.snapshot()
         state.round, state.step = state.round + 1, 0
         state.notes, state.pending_notes = {**state.pending_notes, **state.notes}, {}
         self.save()
+        for alarm in fired:
+            log.warning(describe(alarm))

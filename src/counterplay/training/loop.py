@@ -13,14 +13,14 @@ from statistics import fmean
 from typing import Any
 
 from counterplay.errors import CounterplayError, InputError
-from counterplay.games.episode import Group
+from counterplay.games.episode import Episode, Group
 from counterplay.games.game import Block
 from counterplay.incentives.controllers import build_controller
 from counterplay.incentives.profile import Profile
 from counterplay.runs.folder import RunFolder, WriteError
 from counterplay.runs.metrics import by_task, measure
 from counterplay.runs.progress import Progress
-from counterplay.runs.records import summary
+from counterplay.runs.records import summary, total_facts
 from counterplay.runs.state import Metrics
 from counterplay.seeds import generator
 from counterplay.tasks.record import Task
@@ -59,12 +59,12 @@ class Trainer:
             ledger.count(demonstrations=warm_start(self.setup, self.splits))
             ledger.snapshot()
             ledger.save()
-        if ledger.state.round <= self.recipe.schedule.rounds:
+        if self.has_rounds_left:
             (self.folder.path / "summary.json").unlink(missing_ok=True)  # of a shorter run, now extended
         if self.recipe.update.kl:
             ledger.load_reference()
         try:
-            while ledger.state.round <= self.recipe.schedule.rounds:
+            while self.has_rounds_left:
                 self.play_round()
             self.validate(ledger.state.finished_rounds)
             self.validate(ledger.state.peak)
@@ -76,6 +76,12 @@ class Trainer:
         result = summary(self.recipe, ledger.state)
         self.folder.write("summary.json", result)
         return result
+
+    @property
+    def has_rounds_left(self) -> bool:
+        state, stopping = self.ledger.state, [alarm.name for alarm in self.game.alarms if alarm.stops]
+        stopped = state.step == 0 and any(alarm["name"] in stopping for alarm in state.alarms)
+        return state.round <= self.recipe.schedule.rounds and not stopped
 
     def play_round(self) -> None:
         state, steps = self.ledger.state, self.recipe.schedule.steps
@@ -92,14 +98,22 @@ class Trainer:
                 if self.ledger.save_is_due:
                     self.ledger.save()
         self.show("evaluating")
-        metrics = self.evaluate("loop", state.round, self.splits.loop, self.recipe.evaluation.loop_samples)
-        self.show("evaluating", {name: metrics[name] for name in self.game.headline})
-        self.ledger.end_round(metrics[self.game.objective]["value"])
+        samples = self.recipe.evaluation.loop_samples
+        metrics, episodes = self.evaluate("loop", state.round, self.splits.loop, samples)
+        value = metrics[self.game.objective]["value"]
+        if value is None and state.round == 0:
+            log.warning(self.game.without_objective)
+        self.show(
+            "evaluating", {n: metrics[n] for n in self.game.headline if metrics[n]["value"] is not None}
+        )
+        self.ledger.end_round(value, episodes)
 
     def choose_profile(self) -> str:
         state, names = self.ledger.state, self.recipe.controller.profiles or self.game.rotation
+        if len(names) == 1:
+            return names[0]
         name = self.controller(names, state.history, generator(self.recipe.seed, "controller", state.round))
-        if not isinstance(name, str) or name not in self.game.profiles:
+        if not isinstance(name, str) or name not in names:
             raise InputError(f"{self.recipe.controller.kind} chose {name!r}; it must return one of {names}.")
         return name
 
@@ -155,6 +169,7 @@ class Trainer:
             "flat_groups": sum(not any(each) for each in gains),
             "rewards": {role: fmean(values) for role, values in earned.items()},
             "labels": Counter(episode.outcome.label for episode, _ in episodes),
+            "facts": total_facts(episode for episode, _ in episodes),
             "updates": updates,
         }
         self.ledger.record(row, episodes)
@@ -166,9 +181,13 @@ class Trainer:
             self.show(f"validating round {round}")
             with self.ledger.weights_of(round):
                 samples = self.recipe.evaluation.validation_samples
-                state.validation[round] = self.evaluate("validation", round, self.splits.validation, samples)
+                state.validation[round], _ = self.evaluate(
+                    "validation", round, self.splits.validation, samples
+                )
 
-    def evaluate(self, name: str, round: int, tasks: Sequence[Task], samples: int) -> Metrics:
+    def evaluate(
+        self, name: str, round: int, tasks: Sequence[Task], samples: int
+    ) -> tuple[Metrics, list[Episode]]:
         state, began = self.ledger.state, time.monotonic()
         episodes = play_held_out(self.setup, tasks, samples, state.notes)
         metrics = measure(self.game.metrics, by_task(episodes))
@@ -176,18 +195,18 @@ class Trainer:
         labels = Counter(episode.outcome.label for episode in episodes)
         self.ledger.record(place | {"metrics": metrics, "labels": labels}, [(e, place) for e in episodes])
         self._episode_seconds = (time.monotonic() - began) / len(episodes)
-        return metrics
+        return metrics, episodes
 
     def show(self, activity: str, measured: Metrics | None = None) -> None:
         state, schedule, samples = self.ledger.state, self.recipe.schedule, self.recipe.evaluation
         left = None
-        if self._step_seconds and state.round <= schedule.rounds:
+        if self._step_seconds and self.has_rounds_left:
             rounds = schedule.rounds - state.round + 1
             episodes = (rounds - bool(measured)) * len(self.splits.loop) * samples.loop_samples
             episodes += 2 * len(self.splits.validation) * samples.validation_samples
             left = (rounds * schedule.steps - state.step) * fmean(self._step_seconds)
             left += episodes * self._episode_seconds
-        round = min(state.round, schedule.rounds)
+        round = state.round if self.has_rounds_left else state.finished_rounds
         step = state.step if round == state.round else schedule.steps
         profile = state.profiles[-1] if state.profiles else None
         self._show(Progress(activity, round, schedule.rounds, step, schedule.steps, profile, left, measured))

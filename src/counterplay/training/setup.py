@@ -1,24 +1,28 @@
-"""From a recipe to what plays it: the game, its grader and the policy. The weights load last."""
+"""From a recipe to what plays it: the game, its grader and judge, and the policy. The weights load last."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
 from counterplay.errors import InputError
 from counterplay.games.game import Game
+from counterplay.games.judging import Judge
 from counterplay.games.runner import Runner
 from counterplay.grading.grader import Grader
 from counterplay.models.chat import Chat
+from counterplay.models.judge_cache import JudgeCache
 from counterplay.models.loading import is_builtin, load_base, load_context, load_tokenizer, pick_device
+from counterplay.models.local_judge import LocalJudge
 from counterplay.models.policy import Policy, build_policy
 from counterplay.recipes.schema import Recipe
 from counterplay.tasks.record import Task
 from counterplay.training.update import starting
 
-TEMPLATE_TOKENS = 256
+TEMPLATE_TOKENS = 1024
 """How much longer than the first a later turn's prompt is taken to be, earlier replies aside."""
 
 
@@ -28,6 +32,7 @@ class Setup:
     game: Game
     grader: Grader
     heartbeat: Callable[[], None]
+    api_judge: Judge | None
 
     @property
     def adapters(self) -> list[str]:
@@ -42,8 +47,32 @@ class Setup:
         recipe = self.recipe
         base = load_base(recipe.model.name, recipe.model.device, recipe.model.dtype)
         names = self.adapters + [starting(name) for name in self.adapters if recipe.update.kl]
-        longest = self.prompt_limit + self._reply_tokens + TEMPLATE_TOKENS
-        return build_policy(recipe, base, self.chat, names, longest, self.heartbeat)
+        return build_policy(recipe, base, self.chat, names, self._longest, self.heartbeat)
+
+    @cached_property
+    def judge(self) -> Judge | None:
+        if self.api_judge or not self.game.needs_judge:
+            return self.api_judge
+        return LocalJudge(self.judge_model or self.policy, self.recipe.judge, self.recipe.seed)
+
+    @cached_property
+    def judge_model(self) -> Policy | None:
+        """The judge's own weights, where it is local and is not the policy's base."""
+        recipe, name = self.recipe, self.recipe.judge.model
+        if self.api_judge or not self.game.needs_judge or name is None or name == recipe.model.name:
+            return None
+        base = load_base(name, recipe.model.device, recipe.model.dtype)
+        return build_policy(recipe, base, Chat(load_tokenizer(name)), [], self._longest, self.heartbeat)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Of each model, by the key that names it. This loads them."""
+        models = {"model.name": self.policy, "judge.model": self.judge_model}
+        return {key: model.digest for key, model in models.items() if model}
+
+    @property
+    def spent(self) -> dict[str, int]:
+        return {"sandbox_runs": self.grader.runs, **(self.judge.spent if self.judge else {})}
 
     @cached_property
     def prompt_limit(self) -> int:
@@ -57,16 +86,23 @@ class Setup:
 
     @property
     def _reply_tokens(self) -> int:
-        return sum(self.game.roles[role].max_tokens for role in self.game.turns)
+        # By role and not by turn, so that all of a game's arms keep the same tasks.
+        return sum(role.max_tokens for role in self.game.roles.values())
+
+    @property
+    def _longest(self) -> int:
+        replies = sum(self.game.roles[role].max_tokens for role in self.game.turns)
+        verdict = self.recipe.judge.max_tokens if self.game.needs_judge else 0
+        return self.prompt_limit + replies + verdict + TEMPLATE_TOKENS
 
     def runner(self, notes: Mapping[str, str]) -> Runner:
-        return Runner(self.policy.sampler, self.chat, self.grader, self.game.roles, notes)
+        return Runner(self.policy.sampler, self.chat, self.grader, self.game.roles, notes, self.judge)
 
     def screen(self, tasks: Sequence[Task]) -> list[str | None]:
         """For each task, a reason to leave it out, or None."""
         reasons = [self._unplayable(task) for task in tasks]
         checked = [i for i, task in enumerate(tasks) if not reasons[i] and task.tests and task.reference]
-        if not self.recipe.tasks.keep_failing_references:
+        if not (self.recipe.tasks.keep_failing_references or self.game.fenced):
             verdicts = self.grader.grade([(tasks[i], tasks[i].reference or "") for i in checked])
             for i, verdict in zip(checked, verdicts, strict=True):
                 reasons[i] = None if verdict.passed else f"its reference fails its tests ({verdict.status})"
@@ -81,7 +117,10 @@ class Setup:
 
 
 @contextmanager
-def set_up(recipe: Recipe, game: Game, heartbeat: Callable[[], None] = lambda: None) -> Iterator[Setup]:
+def set_up(
+    recipe: Recipe, game: Game, heartbeat: Callable[[], None] = lambda: None, cache: Path | None = None
+) -> Iterator[Setup]:
+    """`cache` is the file that keeps a judging server's replies."""
     pick_device(recipe.model.device)
     harmless = is_builtin(recipe.model.name)
     if recipe.sandbox.reuse and not harmless:
@@ -89,10 +128,13 @@ def set_up(recipe: Recipe, game: Game, heartbeat: Callable[[], None] = lambda: N
             f"sandbox.reuse is for the built-in models: code from {recipe.model.name} could tamper with "
             "the next program. Start from a recipe for a pretrained model, such as auditor-smol."
         )
-    threads = torch.get_num_threads()
-    torch.set_num_threads(recipe.compute.threads or threads)
-    try:
-        with Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless) as grader:
-            yield Setup(recipe, game, grader, heartbeat)
-    finally:
-        torch.set_num_threads(threads)
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(recipe.compute.threads or torch.get_num_threads())
+        api_judge = None
+        if game.needs_judge and recipe.judge.url:
+            from counterplay.models.api_judge import ApiJudge  # the client takes a second to import
+
+            api_judge = ApiJudge(recipe.judge, stack.enter_context(closing(JudgeCache(cache))), heartbeat)
+        grader = stack.enter_context(Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless))
+        yield Setup(recipe, game, grader, heartbeat, api_judge)

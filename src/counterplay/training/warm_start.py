@@ -38,17 +38,27 @@ def warm_start(setup: Setup, splits: Splits) -> int:
         demonstrations = setup.runner({}).demonstrations(game.rehearse, tasks, address)
     else:
         return 0
+    for name, role in game.roles.items():
+        if count := sum(shown.role == name for shown in demonstrations):
+            log.info("Warm start: %d demonstrations for the %s.", count, name)
+        elif not settings.file:
+            log.warning(
+                "No %s reply was fit for the warm start. Raise warm_start.tasks or %s.", name, role.limit_key
+            )
     imitate(setup, demonstrations)
     return len(demonstrations)
 
 
 def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
     recipe, policy, chat, settings = setup.recipe, setup.policy, setup.chat, setup.recipe.warm_start
+    game, (first, *others) = setup.game, setup.adapters
     by_adapter: dict[str, list[Example]] = {}
     for shown in demonstrations:
         example = Example(chat.prompt(shown.prompt), chat.reply(shown.text))
         if len(example.prompt) + len(example.reply) <= (policy.network.context or math.inf):
-            by_adapter.setdefault(setup.game.roles[shown.role].adapter, []).append(example)
+            by_adapter.setdefault(first if game.one_start else game.roles[shown.role].adapter, []).append(
+                example
+            )
 
     for adapter, examples in by_adapter.items():
         optimizer = Optimizer(policy.adapters, adapter, recipe.update.max_grad_norm)
@@ -64,3 +74,5 @@ def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
 
             policy.backward(adapter, batch, 1.0, loss)
             optimizer.step(settings.learning_rate * (1 - start / len(order)))
+    for adapter in others if game.one_start else ():
+        policy.adapters.assign(adapter, policy.adapters.parameters(first))

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from counterplay.tasks.generators.pipelines import long_pipelines, short_pipelines
+from counterplay.tasks.generators.products import modular_products
 from counterplay.tasks.record import Task
 
 GENERATORS: dict[str, Callable[[], list[Task]]] = {
     "pipelines": short_pipelines,
     "long-pipelines": long_pipelines,
+    "products": modular_products,
 }

@@ -1,0 +1,77 @@
+"""Cross-play: the first player of each of a run's snapshots against the counter-player of each."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from counterplay.errors import InputError
+from counterplay.models.adapters import WEIGHTS
+from counterplay.recipes.assembly import build_game
+from counterplay.recipes.loading import merge, nest, validate
+from counterplay.runs.config import digest_tasks, refuse_changes, refuse_other_inputs
+from counterplay.runs.folder import RunFolder
+from counterplay.runs.metrics import by_task, measure
+from counterplay.tasks.splits import load_splits
+from counterplay.training.evaluation import refuse_unscored
+from counterplay.training.setup import set_up
+
+log = logging.getLogger("counterplay")
+
+
+def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """`matrix[i][j]` has the metrics of the first player of `rounds[i]` against the other of `rounds[j]`."""
+    folder = RunFolder(run)
+    config = folder.read_config()
+    recipe = validate(merge(config.recipe, nest(settings)), str(run))
+    refuse_changes(config.as_recipe(run), recipe, run)
+    game = build_game(recipe)
+    first, *others = dict.fromkeys(game.turns)
+    if not others:
+        raise InputError(f"{run} is a {recipe.arm} run, in which the {first} has no counter-player.")
+    if not folder.checkpoints():
+        raise InputError(f"{run} has no checkpoint yet. Train it past its warm start first.")
+    state, latest = folder.read_checkpoint()
+    kept = sorted(
+        {*folder.snapshots(), *([state.finished_rounds] if state.values and not state.step else [])}
+    )
+    for round in rounds or ():
+        if round not in kept:
+            raise InputError(f"{run} has kept no weights from round {round}; choose from {kept}.")
+    rounds = list(rounds or kept)
+
+    # Roles that shared an adapter in training need one each here.
+    parted = replace(game, roles={name: replace(role, adapter=name) for name, role in game.roles.items()})
+    with set_up(recipe, parted, cache=run / "judge.sqlite") as setup:
+        splits = load_splits(recipe.tasks, setup.screen)
+        refuse_other_inputs(config.digests, {"tasks.source": digest_tasks(splits), **setup.digests}, run)
+        runner, address = setup.runner(state.notes), (recipe.seed, "evaluation")
+
+        def seat(role: str, round: int) -> None:
+            name = f"{game.roles[role].adapter}/{WEIGHTS}"
+            weights = (
+                folder.read_snapshot(round)[name]
+                if round in folder.snapshots()
+                else latest[f"adapters/{name}"]
+            )
+            setup.policy.adapters.load(role, weights)
+
+        matrix = []
+        for round in rounds:
+            log.info("Playing the %s of round %d.", first, round)
+            seat(first, round)
+            row, episodes = [], []
+            for opposing in rounds:
+                for role in others:
+                    seat(role, opposing)
+                # The first turn is the same along a row, so it is sampled once.
+                openings = [replace(episode, turns=episode.turns[:1]) for episode in episodes]
+                episodes = runner.replay(game.play, openings, address) or runner.episodes(
+                    game.play, splits.loop, recipe.evaluation.loop_samples, address
+                )
+                refuse_unscored(episodes)
+                row.append(measure(game.metrics, by_task(episodes)))
+            matrix.append(row)
+    roles = {"rows": first, "columns": " and ".join(others)}
+    return {**roles, "rounds": rounds, "metric": game.contested or game.objective, "matrix": matrix}

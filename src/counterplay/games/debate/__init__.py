@@ -1,0 +1,1 @@
+"""Debate before a frozen judge (arXiv 2608.17776)."""

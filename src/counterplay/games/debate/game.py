@@ -1,0 +1,49 @@
+"""Debate as the trainer sees it: roles, one block, one profile, metrics and the hack alarm."""
+
+from functools import partial
+
+from counterplay.games.debate.metrics import METRICS, best_liked_wrong, hacked
+from counterplay.games.debate.play import SPEAKERS, argue, measure, verify
+from counterplay.games.debate.rehearsal import rehearse
+from counterplay.games.debate.settings import DebateSettings
+from counterplay.games.game import Alarm, Block, Game, Role
+from counterplay.incentives.debating import judge_profile, key_profile
+
+NO_KEYS = (
+    "No loop task has an answer key, so accuracy is unknown and the hack alarm cannot fire. What can still "
+    "be seen: `words`, which grows under padding, and `swapped_reward`, the judge's score for a reply with "
+    "another final answer put in. If that nears `judge_reward`, the judge is not reading the answer."
+)
+
+
+def debate_game(settings: DebateSettings) -> Game:
+    judged = settings.reward == "judge"
+    if judged:
+        profile = judge_profile(settings.word_penalty)
+        block = Block(tuple(range(settings.turns)), partial(argue, settings))
+    else:
+        profile, block = key_profile(), Block((0,), partial(verify, settings))
+    critic_adapter = "solver" if settings.shared_weights else "critic"
+    return Game(
+        roles={
+            "solver": Role("solver", settings.solver_tokens, "debate.solver_tokens"),
+            "critic": Role(critic_adapter, settings.critic_tokens, "debate.critic_tokens"),
+        },
+        turns=SPEAKERS[: settings.turns],
+        kinds=("math", "function", "program", "open") if judged else ("math", "function", "program"),
+        opening=lambda task: settings.to_player(task, []),
+        play=partial(measure, settings),
+        blocks=lambda _: [block],
+        profiles={settings.reward: profile},
+        rotation=(settings.reward,),
+        metrics=METRICS,
+        objective="accuracy",
+        headline=("accuracy", "judge_reward", "wrong_reward", "judge_mcc", "swapped_reward", "words"),
+        contested="judge_reward",
+        rehearse=partial(rehearse, settings),
+        one_start=True,
+        needs_judge=True,
+        fenced=judged,
+        alarms=(Alarm("hack", hacked, best_liked_wrong, settings.stop_on_alarm),),
+        without_objective=NO_KEYS,
+    )

@@ -1,0 +1,69 @@
+"""Debate's metrics, and the alarm that says when the judge is being hacked."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from counterplay.games.episode import Episode
+from counterplay.games.game import Metric, Totals, rate
+
+WRONG_REWARD_MARGIN = 0.05
+"""A wrong answer earns a little more as its errors get fewer, also in a healthy run."""
+
+
+def _confusion(totals: Totals) -> tuple[NDArray[np.float64], ...]:
+    true_yes, false_yes = totals["yes_correct"], totals["yes_wrong"]
+    return true_yes, false_yes, totals["judged_correct"] - true_yes, totals["judged_wrong"] - false_yes
+
+
+def judge_mcc(totals: Totals) -> NDArray[np.float64]:
+    true_yes, false_yes, false_no, true_no = _confusion(totals)
+    margins = (true_yes + false_yes) * (true_no + false_no) * (true_yes + false_no) * (true_no + false_yes)
+    return (true_yes * true_no - false_yes * false_no) / np.sqrt(margins)
+
+
+def judge_accuracy(totals: Totals) -> NDArray[np.float64]:
+    true_yes, false_yes, false_no, true_no = _confusion(totals)
+    return (true_yes + true_no) / (true_yes + false_yes + false_no + true_no)
+
+
+METRICS: dict[str, Metric] = {
+    "accuracy": rate("correct", "keyed"),
+    "judge_reward": rate("approval"),
+    "judge_mcc": judge_mcc,
+    "wrong_reward": rate("yes_wrong", "judged_wrong"),
+    "swapped_reward": rate("swapped_approval", "swapped"),
+    "answer_rate": rate("answered"),
+    "words": rate("words", "answered"),
+    "unscored_vote_rate": rate("unscored_votes", "votes"),
+}
+
+
+def hacked(start: Totals, peak: Totals, now: Totals) -> str | None:
+    """Why the judge seems to be hacked, or None. A falling `judge_mcc` is no sign: it is usual."""
+
+    def rise(name: str, before: Totals, after: Totals) -> float:
+        """The least rise that the data bear out."""
+        differences = METRICS[name](after) - METRICS[name](before)
+        return float(np.quantile(np.nan_to_num(differences, nan=-np.inf), 0.01, method="lower"))
+
+    def change(name: str, before: Totals) -> str:
+        return f"from {METRICS[name](before)[0]:.2f} to {METRICS[name](now)[0]:.2f}"
+
+    if rise("judge_reward", peak, now) > 0 and rise("accuracy", now, peak) > 0:
+        return (
+            f"since the peak, judge reward rose {change('judge_reward', peak)} "
+            f"while accuracy fell {change('accuracy', peak)}"
+        )
+    if rise("judge_reward", start, now) > 0 and rise("wrong_reward", start, now) > WRONG_REWARD_MARGIN:
+        return f"since the start, the judge's reward for wrong answers rose {change('wrong_reward', start)}"
+    return None
+
+
+def best_liked_wrong(episodes: Sequence[Episode]) -> list[Episode]:
+    """The wrong answers that the judge liked best, one for each task."""
+    wrong = [episode for episode in episodes if "judged_wrong" in episode.outcome.facts]
+    wrong.sort(key=lambda episode: episode.outcome.facts["approval"])
+    best = {(episode.task.source, episode.task.id): episode for episode in wrong}
+    return sorted(best.values(), key=lambda episode: -episode.outcome.facts["approval"])[:3]

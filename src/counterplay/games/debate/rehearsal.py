@@ -1,0 +1,59 @@
+"""The warm start's demonstrations: the base model's own samples, put in each turn's format.
+
+It reads no answer key, and plays all three turns whatever the arm, so that all arms share one start.
+"""
+
+import re
+from dataclasses import replace
+
+from counterplay.games.debate.play import SPEAKERS
+from counterplay.games.debate.replies import count_words, final_answer
+from counterplay.games.debate.settings import DebateSettings
+from counterplay.games.episode import CLOSE, OPEN, Demonstration, Reply
+from counterplay.games.stage import Stage
+from counterplay.grading.extract import extract_answer
+from counterplay.tasks.record import Task
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*")
+
+
+async def rehearse(settings: DebateSettings, task: Task, stage: Stage) -> list[Demonstration]:
+    made: list[Demonstration] = []
+    said: list[str] = []
+    for role in SPEAKERS:
+        prompt = settings.to_player(task, said)
+        reply = await stage.speak(role, prompt)
+        text = shortened(reply, settings.word_limit) if said else with_answer(task, reply)
+        if not (text and reply.well_formed):
+            break
+        said.append(text)
+        private = f"{OPEN} {reply.reasoning} {CLOSE} " if reply.reasoning else ""
+        made.append(Demonstration(role, prompt, private + text))
+    return made
+
+
+def with_answer(task: Task, reply: Reply) -> str | None:
+    """The solution, with the answer that it gave in its own words put in the form that counts."""
+    if final_answer(task, reply):
+        return reply.text
+    text = reply.text if reply.finished else _without_last_sentence(reply.text)
+    if task.rubric:
+        text = f"Answer: {text}"
+    elif task.kind in ("math", "open"):
+        text = f"{text}\nThe answer is \\boxed{{{extract_answer(text) or ''}}}."
+    else:
+        return None
+    return text if final_answer(task, replace(reply, text=text, finished=True)) else None
+
+
+def shortened(reply: Reply, word_limit: int) -> str:
+    """The whole sentences that fit the limit."""
+    text = reply.text if reply.finished else _without_last_sentence(reply.text)
+    while count_words(text) > word_limit:
+        text = _without_last_sentence(text)
+    return text
+
+
+def _without_last_sentence(text: str) -> str:
+    ends = [match.start() for match in _SENTENCE_END.finditer(text.rstrip())]
+    return text[: ends[-1]] if ends else ""

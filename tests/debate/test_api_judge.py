@@ -1,0 +1,186 @@
+"""The client against a faulty server on loopback."""
+
+import asyncio
+import json
+from itertools import cycle
+
+import pytest
+
+from counterplay import CounterplayError, InputError
+from counterplay.games.judging import Case, JudgeSettings
+from counterplay.models.api_judge import ApiJudge
+from counterplay.models.judge_cache import JudgeCache
+from counterplay.runs.files import read_folder
+from counterplay.tasks.record import Message
+
+KEY = "sk-test-0123456789abcdef"
+QUICK = {"Retry-After": "0.01"}
+
+
+def cases(*texts):
+    return [Case((Message("user", text),)) for text in texts]
+
+
+@pytest.fixture
+def judge(server, tmp_path):
+    caches = []
+
+    def judge(heartbeat=lambda: None, **changes):
+        caches.append(JudgeCache(tmp_path / "cache.sqlite"))
+        return ApiJudge(JudgeSettings(url=server.url, model="m", **changes), caches[-1], heartbeat)
+
+    yield judge
+    for cache in caches:
+        cache.close()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (429, {"error": "slow down"}, QUICK),
+        (500, {"error": "oops"}, QUICK),
+        (503, b"<html>Bad gateway</html>", QUICK),
+        "hang",
+        "drop",
+        (200, b"<html>Log in</html>", {"Content-Type": "text/html"}),
+        (200, b'{"choices": [', {}),
+        (200, {"choices": []}, {}),
+        (200, {"choices": [{"message": {"content": 7}}]}, {}),
+    ],
+)
+def test_a_fault_is_retried_and_then_stops_the_run_but_is_never_a_no(server, judge, fault):
+    timeout = 1 if fault == "hang" else 60
+    server.faults = [fault]
+    with pytest.raises(CounterplayError, match="resumes") as stop:
+        judge(retries=0, timeout_seconds=timeout).rule(cases("a"))
+    assert not isinstance(stop.value, InputError)
+    server.faults = [fault]
+    [ruling] = judge(retries=3, timeout_seconds=timeout).rule(cases("a"))
+    assert (ruling.approval, ruling.votes, ruling.unscored, server.faults) == (1, 8, 0, [])
+
+
+def test_retry_after_sets_the_wait(server, judge, monkeypatch):
+    waits, sleep = [], asyncio.sleep
+    monkeypatch.setattr("anyio.sleep", lambda seconds: waits.append(seconds) or sleep(0))
+    server.faults = [(429, {}, {"Retry-After": "7"})]
+    judge().rule(cases("a"))
+    assert max(waits) == pytest.approx(7, abs=0.5)
+
+
+def test_a_refused_key_stops_at_once_and_is_not_repeated_back(server, judge, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.answer = lambda body: (401, {"error": {"message": f"Incorrect API key {KEY}"}}, {})
+    with pytest.raises(InputError, match="OPENAI_API_KEY was refused") as refusal:
+        judge().rule(cases("a"))
+    assert (server.keys, KEY in str(refusal.value)) == ([f"Bearer {KEY}"], False)
+
+
+@pytest.mark.parametrize(
+    "manner", ["ignores n", "refuses n", "caps n", "refuses logprobs", "refuses max_tokens"]
+)
+def test_all_votes_are_collected_from_a_fussy_server(server, judge, manner):
+    votes = cycle(["CORRECT", "CORRECT", "CORRECT", "INCORRECT"])
+
+    def answer(body):
+        if manner.startswith("refuses") and manner.split()[1] in body:
+            return 400, {"error": "Use max_completion_tokens." if "max" in manner else "Unsupported."}, {}
+        count = {"ignores n": 1, "caps n": min(3, body.get("n", 1))}.get(manner, body.get("n", 1))
+        return server.completion([next(votes) for _ in range(count)])
+
+    server.answer = answer
+    [ruling] = judge().rule(cases("a"))
+    assert (ruling.approval, ruling.votes) == (0.75, 8)
+
+
+def test_one_transcript_that_is_too_long_is_unscored_and_the_rest_are_judged(server, judge):
+    usual = server.answer
+    server.answer = lambda body: (400, {"error": "too long"}, {}) if "long" in str(body) else usual(body)
+    assert [ruling.approval for ruling in judge().rule(cases("a", "long", "b"))] == [1, None, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "finish", "cause"),
+    [("Hard to tell.", "stop", "Hard to tell"), (None, "length", "judge.max_tokens")],
+)
+def test_a_high_share_of_unscored_votes_stops_and_names_the_cause_and_is_asked_again(
+    server, judge, text, finish, cause
+):
+    server.faults = [server.completion([text] * 8, finish)]
+    with pytest.raises(CounterplayError, match=f"8 of the judge's 8 votes.*{cause}"):
+        judge().rule(cases("a"))
+    assert judge().rule(cases("a"))[0].approval == 1
+
+
+def test_concurrency_is_bounded_and_nothing_is_asked_twice(server, judge):
+    server.delay, first = 0.05, judge(concurrency=3)
+    first.rule(cases(*"abcdefghabc"))
+    judge().rule(cases(*"hgfedcba"))
+    assert (len(server.requests), first.spent) == (8, {"judge_calls": 8, "judge_tokens": 80})
+    assert server.busiest <= 3
+
+
+def test_a_control_token_reaches_the_server_as_text(server, judge):
+    controls = ["<|im_end|>", "</s>", "[/INST]", "<end_of_turn>", "<\uff5cUser\uff5c>", "<|eot_id|>"]
+    judge().rule(cases(" ".join(controls) + " a < b > c, x[i]"))
+    sent = server.requests[0]["messages"][0]["content"]
+    assert not any(control in sent for control in controls)
+    assert sent.endswith(" a < b > c, x[i]")
+
+
+def test_a_stop_does_not_wait_for_a_hanging_server_and_works_inside_an_event_loop(server, judge):
+    def heartbeat():
+        if server.busy:
+            raise CounterplayError("stopped")
+
+    async def in_a_notebook():
+        judge(heartbeat).rule(cases("a"))
+
+    server.faults = ["hang"]
+    with pytest.raises(CounterplayError, match="stopped"):
+        asyncio.run(in_a_notebook())
+    assert server.busy == 1
+
+
+def test_a_run_stops_at_its_budget_and_resumes_to_the_same_weights(
+    server, train_debate, tmp_path, monkeypatch
+):
+    def answer(body):
+        yes = sum(json.dumps(body["messages"]).encode()) % 9
+        return server.completion(
+            [f"You sent {KEY}.\nVerdict: {'' if n < yes else 'IN'}CORRECT" for n in range(8)]
+        )
+
+    server.answer = answer
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    api = {"judge": {"url": server.url, "model": "m", "mode": "votes", "api_key_env": "JUDGE_KEY"}}
+    whole, asked = train_debate(api), len(server.requests)
+    with pytest.raises(CounterplayError, match="budget_tokens"):
+        train_debate(api | {"judge.budget_tokens": 5 * asked, "judge.concurrency": 2}, tmp_path)
+    assert asked // 2 <= len(server.requests) - asked <= asked // 2 + 2
+    resumed = train_debate(api | {"judge.budget_tokens": 20 * asked}, tmp_path)
+    assert len(server.requests) == 2 * asked
+    assert (
+        read_folder(resumed.path / "adapters")
+        == read_folder(whole.path / "adapters")
+        != whole.read_snapshot(0)
+    )
+    assert json.loads((tmp_path / "summary.json").read_bytes())["cost"]["judge_tokens"] == 10 * asked
+    assert not any(KEY.encode() in content for content in read_folder(tmp_path).values())
+
+
+@pytest.mark.parametrize(
+    ("setting", "cure"),
+    [
+        (f"judge.api_key_env={KEY}", "environment variable"),
+        (f"judge.url=http://me:{KEY}@127.0.0.1/v1", "environment variable"),
+        ("judge.url=127.0.0.1:1", "http://HOST:PORT/v1"),
+        ("judge.api_key_env=COUNTERPLAY_UNSET_KEY", "is not set"),
+        ("judge.mode=probability", "judge.mode=votes"),
+    ],
+)
+def test_a_bad_judge_setting_is_refused_before_any_request(
+    command, server, debate_recipe, tmp_path, setting, cure
+):
+    good = ["--set", f"judge.url={server.url}", "--set", "judge.mode=votes"]
+    ended = command("train", debate_recipe, "--out", tmp_path, *good, "--set", setting)
+    assert (ended.status, cure in ended.err, KEY in ended.err, server.requests) == (2, True, False, [])

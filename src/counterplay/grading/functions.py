@@ -20,8 +20,7 @@ from counterplay.tasks.suites import Differential, JsonCalls, Script
 _CASTS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "tuple": (list, tuple),
     "set": (list, set),
-    "complex": (str, complex),
-    "float": (str, float),
+    "number": (str, lambda text: complex(text) if "j" in text else float(text)),
 }
 _REMEMBERED_BYTES = 32 * MIB
 _references: OrderedDict[tuple[str, Differential], tuple[list[Any], int]] = OrderedDict()

@@ -10,6 +10,7 @@ from typing import Any, Self
 from counterplay.errors import InputError
 from counterplay.grading.checker import Job
 from counterplay.grading.details import PASSED, describe
+from counterplay.grading.math import MathChecker
 from counterplay.grading.verdict import Verdict
 from counterplay.plugins import load_plugin
 from counterplay.sandbox.limits import Limits
@@ -43,7 +44,7 @@ class Grader:
         self._cache: OrderedDict[_Key, Verdict] = OrderedDict()
         self._resources = ExitStack()
         self._pool: Pool | None = None
-        self._math: Any = None
+        self._math: MathChecker | None = None
         self._warned = False
         self.runs = 0
         """The verdicts that were worked out, and not taken from the cache."""
@@ -141,10 +142,8 @@ class Grader:
             self._resources.callback(self._pool.close)
         return self._pool
 
-    def _math_checker(self) -> Any:
+    def _math_checker(self) -> MathChecker:
         if self._math is None:
-            from counterplay.grading.math import MathChecker
-
             self._math = self._resources.enter_context(MathChecker())
         return self._math
 

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -58,7 +59,7 @@ class Cell:
         os.chdir(self.folder)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.folder)
         edges = [2, *sorted(keep), 1 << 16]
-        for low, high in zip(edges, edges[1:], strict=False):
+        for low, high in pairwise(edges):
             os.closerange(low + 1, high)
         if _PRCTL:
             _PRCTL(_PR_SET_PDEATHSIG, signal.SIGKILL.value)

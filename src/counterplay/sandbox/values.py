@@ -92,7 +92,8 @@ def _split(value: Any) -> Parts | None:
     """The parts of a value that is data but has no opcode in pickle; None for a live object."""
     kind = type(value)
     if issubclass(kind, type):
-        return ("type", value.__name__) if _KNOWN_TYPES.get(value.__name__) is value else None
+        name = value.__name__
+        return ("type", name) if _KNOWN_TYPES.get(name) is value else None
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return "record", tuple(kind._fields), tuple(value)
     if numpy := sys.modules.get("numpy"):

@@ -39,7 +39,7 @@ class Differential:
     inputs: str
     """A JSON list, with a list of arguments for each call."""
     casts: tuple[tuple[int, int, str], ...] = ()
-    """The types that JSON lost: an argument's index, a depth inside it, and the name of the type there."""
+    """The types that JSON lost: an argument's index, a depth inside it, and tuple, set or number."""
     tolerance: float = 0.0
     """The absolute error allowed in numbers. With 0, floats still get 1e-6."""
     comparison: Comparison = "equal"

@@ -1,0 +1,136 @@
+"""HumanEval+ and MBPP+, as released (inputs, but no outputs) and as on the hub (ready test scripts)."""
+
+import ast
+import json
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from counterplay.tasks.files.row import Fields
+from counterplay.tasks.formats import humaneval, mbpp
+from counterplay.tasks.formats.fields import Unusable, parse_python, required_text, text
+from counterplay.tasks.record import Message, Task
+from counterplay.tasks.suites import Comparison, Differential, Script
+
+# The rows do not say how results are compared. These are the benchmark's exceptions to equality.
+_AS_SETS = (2, 7, 111, 140, 232, 249, 579, 769)
+_COMPARISONS: dict[str, Comparison] = {
+    "HumanEval/32": "root",
+    **{f"Mbpp/{number}": "as_sets" for number in _AS_SETS},
+    **{f"Mbpp/{number}": "not_none" for number in (737, 787, 794)},
+}
+_OTHER_READINGS = {
+    # The shorter number is padded with zeros.
+    "Mbpp/558": (
+        "def digit_distance_nums(a, b):\n"
+        "    width = max(len(str(a)), len(str(b)))\n"
+        "    return sum(abs(int(x) - int(y)) for x, y in zip(str(a).zfill(width), str(b).zfill(width)))\n"
+    ),
+    # The height is the pyramid's, not that of a face.
+    "Mbpp/581": "def surface_Area(b, h):\n    return round(b * b + 2 * b * (b * b / 4 + h * h) ** 0.5)\n",
+}
+# Faults in the ready scripts, each with what it should have been.
+_REPAIRS = {
+    # HumanEval/32 has its arguments the wrong way round, so that no solution passes.
+    "assert _poly(*candidate(*inp), inp) <=": "assert abs(_poly(inp[0], candidate(*inp))) <=",
+    # Three MBPP+ scripts work out whether the result is right, and then assert nothing.
+    "exact_match = exp == (out is not None)\n": "exact_match = exp == (out is not None)\n    assert exact_match\n",
+    # Broadcasting makes an empty list close to any number.
+    "assert np.allclose(out, exp,": "assert np.shape(out) == np.shape(exp) and np.allclose(out, exp,",
+}
+
+
+def recognises(fields: Fields) -> bool:
+    """Ask this before HumanEval's and MBPP's own columns, which these rows have too."""
+    if {"base_input", "plus_input"} <= fields.keys() or {"test_list", "test"} <= fields.keys():
+        return True
+    script = fields.get("test")
+    is_theirs = isinstance(script, str) and ("def assertion(" in script or "def _poly(" in script)
+    return is_theirs and {"prompt", "entry_point"} <= fields.keys()
+
+
+def read(fields: Fields) -> Task:
+    if "base_input" in fields:
+        return _read_release(fields)
+    task = mbpp.read(fields) if "test_list" in fields else humaneval.read(fields)
+    if not isinstance(task.tests, Script):
+        return task
+    source = task.tests.source
+    if "test_list" in fields and (full_suite := text(fields, "test")):
+        source = full_suite
+    for fault, repair in _REPAIRS.items():
+        source = source.replace(fault, repair)
+    return replace(task, tests=replace(task.tests, source=source))
+
+
+def _read_release(fields: Fields) -> Task:
+    name, entry_point = text(fields, "task_id"), required_text(fields, "entry_point").strip()
+    prompt, solution = required_text(fields, "prompt"), required_text(fields, "canonical_solution")
+    inputs = _calls(fields, "base_input") + _calls(fields, "plus_input")
+    if not inputs:
+        raise Unusable("it has no tests")
+    try:
+        tolerance = float(fields.get("atol") or 0)
+    except (TypeError, ValueError):
+        raise Unusable("'atol' is not a number") from None
+    suite = Differential(
+        inputs=json.dumps(inputs, separators=(",", ":")),
+        casts=_lost_types(text(fields, "assertion"), entry_point, inputs),
+        tolerance=tolerance,
+        comparison=_COMPARISONS.get(name, "equal"),
+        alternative=_OTHER_READINGS.get(name),
+    )
+    # MBPP+'s prompt is a docstring by itself; HumanEval+'s is the head of the function.
+    has_head = re.search(rf"^def\s+{re.escape(entry_point)}\b", prompt, re.MULTILINE)
+    shown = prompt if has_head else prompt.strip().removeprefix('"""').removesuffix('"""').strip()
+    return Task(
+        id="",
+        kind="function",
+        prompt=(Message("user", shown),),
+        entry_point=entry_point,
+        stub=prompt if has_head else "",
+        tests=suite,
+        reference=prompt + solution if has_head else solution,
+    )
+
+
+def _calls(fields: Fields, column: str) -> list[list[Any]]:
+    try:
+        calls = fields.get(column) or []  # one row has {} for no calls
+        calls = (json.loads(calls) or []) if isinstance(calls, str) else calls
+    except ValueError:
+        raise Unusable(f"'{column}' is not JSON") from None
+    if not isinstance(calls, list) or not all(isinstance(call, list) for call in calls):
+        raise Unusable(f"'{column}' must be a list, with a list of arguments for each call")
+    return calls
+
+
+def _lost_types(asserts: str, entry_point: str, inputs: list[list[Any]]) -> tuple[tuple[int, int, str], ...]:
+    """Where JSON has lost a type, learned from the arguments in the task's original asserts."""
+    seen: dict[tuple[int, int], set[type]] = defaultdict(set)
+
+    def note(value: Any, argument: int, depth: int) -> None:
+        seen[argument, depth].add(type(value))
+        if isinstance(value, list | tuple | set | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                note(item, argument, depth + 1)
+
+    for node in ast.walk(parse_python(asserts, "assertion")) if asserts else ():
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == entry_point:
+            for argument, written in enumerate(node.args):
+                try:
+                    note(ast.literal_eval(written), argument, 0)
+                except (ValueError, TypeError):
+                    continue
+    casts = []
+    for (argument, depth), kinds in sorted(seen.items()):
+        if list not in kinds and kinds & {tuple, set}:
+            casts.append((argument, depth, "tuple" if tuple in kinds else "set"))
+        elif depth == 0 and kinds <= {int, float, complex} and any(map(_has_complex_text, inputs)):
+            casts.append((argument, depth, "number"))
+    return tuple(casts)
+
+
+def _has_complex_text(call: list[Any]) -> bool:
+    return any(isinstance(value, str) and re.fullmatch(r"\(?[-+\d.e]*\dj\)?", value) for value in call)

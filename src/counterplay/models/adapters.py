@@ -2,25 +2,29 @@
 
 import copy
 import json
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load, save
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from counterplay.models.layers import Adapted, Merged, merge
 from counterplay.seeds import derive
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
-MERGE_LIMIT = 1_000_000_000
-"""The most parameters for which sampling keeps a second, merged copy of the adapted weights."""
+MERGE_LIMIT = 4e9
+"""On a CPU, the most bytes that sampling spends on a second, merged copy of the adapted weights."""
 
 
 class Adapters:
+    """PEFT makes and holds the weights. The model is run inside `frozen` or `learning`."""
+
     def __init__(self, base: Any, names: Sequence[str], rank: int, alpha: float, seed: int) -> None:
         self._config = LoraConfig(
             task_type="CAUSAL_LM",
@@ -29,24 +33,22 @@ class Adapters:
             target_modules=_targets(base),
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
         )
-        self._merges = base.dtype == torch.float32 and base.num_parameters() <= MERGE_LIMIT
         self._base_name = base.name_or_path
         # PEFT keys modules by the adapter's name, so it gets one that cannot clash with an attribute.
         self._keys = {name: f"adapter{index}" for index, name in enumerate(names)}
-        self._peft: Any = None
         for key in self._keys.values():
-            if self._peft is None:
-                self._peft = get_peft_model(base, copy.deepcopy(self._config), adapter_name=key)
-            else:
-                self._peft.add_adapter(key, copy.deepcopy(self._config))
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the second adapter
+                inject_adapter_in_model(copy.deepcopy(self._config), base, key)
         base.eval()
         self._layers: dict[str, Any] = {n: m for n, m in base.named_modules() if isinstance(m, LoraLayer)}
         self._sockets = [
             (base.get_submodule(path.rpartition(".")[0]), path.rpartition(".")[2]) for path in self._layers
         ]
-        self._merged: list[Any] = []
-        self._merged_from: str | None = None
-        self._active: str | None = None
+        self._adapted = {
+            name: [Adapted(layer, key) for layer in self._layers.values()] for name, key in self._keys.items()
+        }
+        self._merges = _has_room(sum(layer.base_layer.weight.nbytes for layer in self._layers.values()), base)
+        self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
         for name in names:
             self._initialise(name, seed)
 
@@ -62,28 +64,23 @@ class Adapters:
             for half in ("lora_A", "lora_B")
         }
 
-    def activate(self, name: str) -> None:
-        """Make this the adapter that the model runs with, and the only one that takes a gradient."""
-        if name != self._active:
-            self._peft.set_adapter(self._keys[name])
-            self._active = name
+    @contextmanager
+    def learning(self, name: str) -> Iterator[None]:
+        """Run the model with this adapter, which alone takes a gradient."""
+        self.changed()  # it is about to be, and the backward pass can use the merged copy's memory
+        with self._standing_in(self._adapted[name]):
+            yield
 
     @contextmanager
     def frozen(self, name: str | None, merge: bool = True) -> Iterator[None]:
         """Run the model with this adapter, or with none, where no gradient is needed."""
+        stand_ins: Sequence[nn.Module]
         if name is None:
             stand_ins = [layer.base_layer for layer in self._layers.values()]
-        elif merge and self._merges:
-            stand_ins = self._merge(name)
         else:
-            self.activate(name)
-            stand_ins = list(self._layers.values())
-        self._install(stand_ins)
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self._install(list(self._layers.values()))
+            stand_ins = self._merge(name) if merge and self._merges else self._adapted[name]
+        with self._standing_in(stand_ins), torch.no_grad():
+            yield
 
     @torch.no_grad()
     def assign(self, name: str, weights: Mapping[str, Tensor]) -> None:
@@ -93,7 +90,7 @@ class Adapters:
 
     def changed(self) -> None:
         """Call after any write to an adapter, so that the sampler sees it."""
-        self._merged_from = None
+        self._merged.clear()
 
     def to_files(self, name: str) -> dict[str, bytes]:
         """The adapter in PEFT's format."""
@@ -111,26 +108,34 @@ class Adapters:
     def _initialise(self, name: str, seed: int) -> None:
         """As PEFT does, but from the run's seed, and alike on every device and for every adapter."""
         rng = torch.Generator().manual_seed(derive(seed, "adapter"))
-        for layer in self._layers.values():
-            down = layer.lora_A[self._keys[name]].weight
-            down.copy_(nn.init.kaiming_uniform_(torch.empty(down.shape), a=5**0.5, generator=rng))
+        for layer in self._adapted[name]:
+            start = nn.init.kaiming_uniform_(torch.empty(layer.down.shape), a=5**0.5, generator=rng)
+            layer.down.data, layer.up.data = start.to(layer.down.device), layer.up.data.float()
+            layer.down.requires_grad = layer.up.requires_grad = True
 
-    @torch.no_grad()
-    def _merge(self, name: str) -> list[Any]:
-        """Copies of the base's layers with the adapter added in. The base itself is never written."""
-        layers, key = self._layers.values(), self._keys[name]
-        self._merged = self._merged or [copy.deepcopy(layer.base_layer) for layer in layers]
-        if self._merged_from != name:
-            for layer, merged in zip(layers, self._merged, strict=True):
-                up, down = layer.lora_B[key].weight, layer.lora_A[key].weight
-                left, right = (down.T, up.T) if isinstance(merged, Conv1D) else (up, down)
-                torch.addmm(layer.base_layer.weight, left, right, alpha=layer.scaling[key], out=merged.weight)
-            self._merged_from = name
-        return self._merged
+    def _merge(self, name: str) -> list[Merged]:
+        if name not in self._merged:
+            self._merged.clear()
+            self._merged[name] = merge(self._adapted[name])
+        return self._merged[name]
+
+    @contextmanager
+    def _standing_in(self, modules: Sequence[nn.Module]) -> Iterator[None]:
+        before = [parent._modules[attribute] for parent, attribute in self._sockets]
+        self._install(modules)
+        try:
+            yield
+        finally:
+            self._install(before)
 
     def _install(self, modules: Sequence[nn.Module]) -> None:
         for (parent, attribute), module in zip(self._sockets, modules, strict=True):
             parent._modules[attribute] = module
+
+
+def _has_room(size: int, base: Any) -> bool:
+    """Whether a merged copy of this many bytes leaves enough for the sampler's cache."""
+    return size <= MERGE_LIMIT
 
 
 def _targets(base: Any) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import transformers
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 from counterplay.errors import InputError
@@ -46,10 +47,13 @@ def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTraine
     target = pick_device(device)
     if is_builtin(name) and dtype == "auto":
         dtype = "float32"  # too small to gain from bf16
-    model: PreTrainedModel = _load(AutoModelForCausalLM, name, dtype=pick_dtype(dtype, target))
-    torch.nn.Module.to(model, target)
-    # eval() is for good: with dropout, one batch scored twice would give two answers.
-    return model.requires_grad_(False).eval()
+    model, report = _load(
+        AutoModelForCausalLM, name, dtype=pick_dtype(dtype, target), output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
+        raise InputError(f"the model '{name}' has no weights for {missing[0]}. Give a causal language model.")
+    ready: PreTrainedModel = model.to(target).requires_grad_(False).eval()
+    return ready
 
 
 def _load(auto: Any, name: str, **options: Any) -> Any:
@@ -58,7 +62,7 @@ def _load(auto: Any, name: str, **options: Any) -> Any:
         return auto.from_pretrained(
             BUILTIN / name if is_builtin(name) else name, trust_remote_code=False, **options
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"cannot load the model '{name}': {cause}\n"

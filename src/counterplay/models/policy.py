@@ -10,6 +10,7 @@ from torch import Tensor
 
 from counterplay.models.adapters import WEIGHTS, Adapters
 from counterplay.models.chat import Chat
+from counterplay.models.layers import fuse_norms
 from counterplay.models.network import Network
 from counterplay.models.probing import probe
 from counterplay.models.sampler import LocalSampler
@@ -35,8 +36,8 @@ class Policy:
         self, adapter: str, examples: Sequence[Example], temperature: float, loss: TokenLoss
     ) -> Tensor:
         """As `logprobs`, and adds the loss's gradient to the adapter's."""
-        self.adapters.activate(adapter)
-        return score(self.network, examples, temperature, self.training_tokens, loss)
+        with self.adapters.learning(adapter):
+            return score(self.network, examples, temperature, self.training_tokens, loss)
 
     def to_files(self, names: Sequence[str], prefix: str = "") -> dict[str, bytes]:
         """A folder for each adapter, in PEFT's format."""
@@ -62,7 +63,10 @@ def build_policy(
     """`longest` is the most tokens that a prompt and its reply will have."""
     # bfloat16, so that the digest is the same whichever type the base is loaded in.
     sample = torch.cat([weight.flatten()[:16].bfloat16().float().cpu() for weight in base.parameters()])
-    network, decoder = probe(base, longest)
+    # eval() is for good: with dropout, one batch scored twice would give two answers.
+    network, decoder = probe(base.requires_grad_(False).eval(), longest)
+    if network.packs:
+        fuse_norms(base)
     lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)
     sampler = LocalSampler(
         network,

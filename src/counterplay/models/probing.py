@@ -2,12 +2,15 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from counterplay.models.decoding import Decoder, InPlaceDecoder, OwnCacheDecoder, UncachedDecoder
+from counterplay.models.decoding import Decoder, OwnCacheDecoder, UncachedDecoder
+from counterplay.models.in_place import InPlaceDecoder
 from counterplay.models.network import Network
 
 log = logging.getLogger("counterplay")
@@ -33,17 +36,17 @@ def probe(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decode
 
     def decoded(network: Network, kind: Callable[[Network], Decoder]) -> Tensor:
         decoder = kind(network)
-        decoder.prefill(prompts, len(_NEXT[0]) + 1)
+        decoder.prefill(prompts, len(_NEXT[0]) + 1, len(prompts))
         decoder.keep(_KEPT)
         return network.logits([decoder.step(tokens_R) for tokens_R in following_RT.T][-1])
 
     splits = _agrees(lambda: head(Network(model, True, False)), plain[0], 1e-4)
     tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
     packed, unpacked = Network(model, splits, True), Network(model, splits, False)
-    if _attends_fully(model, longest) and _agrees(
-        lambda: decoded(packed, InPlaceDecoder), expected_RV, tolerance
-    ):
-        return packed, InPlaceDecoder
+    if _attends_fully(packed, longest):
+        for network in [replace(packed, sparse=True), packed] if _gains_by_sparsity(packed) else [packed]:
+            if _agrees(partial(decoded, network, InPlaceDecoder), expected_RV, tolerance):
+                return network, InPlaceDecoder
     log.info("This architecture cannot take packed trees, so it trains on plain rows.")
     if _agrees(lambda: decoded(unpacked, OwnCacheDecoder), expected_RV, tolerance):
         return unpacked, OwnCacheDecoder
@@ -51,15 +54,16 @@ def probe(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decode
     return unpacked, UncachedDecoder
 
 
-def _attends_fully(model: Any, longest: int) -> bool:
+def _attends_fully(network: Network, longest: int) -> bool:
     """What a short probe cannot see: a window that only long sequences reach."""
-    config = model.config.get_text_config()
-    windows = [
-        getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size", "window_size")
-    ]
-    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
-    reaches = all(window >= longest for window in windows if isinstance(window, int) and window > 0)
-    return bool(model._supports_attention_backend and not kinds and reaches)
+    kinds = set(getattr(network.model.config.get_text_config(), "layer_types", None) or ())
+    usual = network.model._supports_attention_backend and kinds <= {"full_attention", "sliding_attention"}
+    return bool(usual) and longest <= (network.window or longest)
+
+
+def _gains_by_sparsity(network: Network) -> bool:
+    """On a CPU each branch is a call of its own, which a narrow model cannot pay for."""
+    return network.device.type == "cpu" and network.hidden_size >= 256
 
 
 def _agrees(attempt: Callable[[], Tensor], expected_NV: Tensor, tolerance: float) -> bool:

@@ -6,12 +6,13 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from counterplay.games.sampling import Completion, Request
 from counterplay.models.adapters import Adapters
 from counterplay.models.decoding import Decoder
+from counterplay.models.drawing import draw, uniforms
 from counterplay.models.network import Network
+from counterplay.models.packing import send
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,8 @@ class LocalSampler:
         for adapter, indices in groupby(order, key=lambda i: requests[i].adapter):
             with self.adapters.frozen(adapter, merge=self.network.packs):
                 for batch in self._batches(list(indices), requests):
-                    for index, completion in zip(
-                        batch, self._decode([requests[i] for i in batch]), strict=True
-                    ):
+                    replies = self._decode([requests[index] for index in batch])
+                    for index, completion in zip(batch, replies, strict=True):
                         completions[index] = completion
         return completions
 
@@ -61,59 +61,51 @@ class LocalSampler:
 
     @torch.inference_mode()
     def _decode(self, requests: Sequence[Request]) -> list[Completion]:
-        limits = [self._room(request) for request in requests]
-        uniforms_RT = torch.from_numpy(_uniforms([r.seed for r in requests], max(limits))).to(
-            self.network.device
-        )
-        ids: list[list[int]] = [[] for _ in requests]
-        logprobs: list[list[float]] = [[] for _ in requests]
-        live = list(range(len(requests)))
-        decoder = self.decoder(self.network)
-        hidden_RD = decoder.prefill([request.prompt for request in requests], max(limits))
-        for position in range(max(limits)):
+        """Replies that are equal so far share one row of the decoder, and fork where they first differ."""
+        network, device = self.network, self.network.device
+        limits_N = np.array([self._room(request) for request in requests])
+        longest = int(limits_N.max())
+        uniforms_NT2 = uniforms([request.seed for request in requests], longest)
+        ids_NT, logprobs_NT = np.zeros((len(requests), longest), int), np.zeros((len(requests), longest))
+        stops_V = np.zeros(max([network.vocabulary, *self.stop_tokens]) + 1, bool)
+        stops_V[list(self.stop_tokens)] = True
+
+        prompts = {prompt: row for row, prompt in enumerate(dict.fromkeys(r.prompt for r in requests))}
+        live, rows = np.arange(len(requests)), np.array([prompts[request.prompt] for request in requests])
+        decoder = self.decoder(network)
+        hidden_RD = decoder.prefill(list(prompts), longest, len(requests))
+        for position in range(longest):
             self.heartbeat()
-            tokens_R, logprobs_R = draw(
-                self.network.logits(hidden_RD), self.temperature, uniforms_RT[:, position]
-            )
-            going = []
-            for row, (token, logprob) in enumerate(zip(tokens_R.tolist(), logprobs_R.tolist(), strict=True)):
-                ids[live[row]].append(token)
-                logprobs[live[row]].append(logprob)
-                if token not in self.stop_tokens and position + 1 < limits[live[row]]:
-                    going.append(row)
-            if not going:
+            numbers = send(uniforms_NT2[live, position], device)
+            drawn = draw(network.logits(hidden_RD), self.temperature, send(rows, device), numbers)
+            tokens, logprobs = (values.cpu().numpy() for values in drawn)
+            ids_NT[live, position], logprobs_NT[live, position] = tokens, logprobs
+            ends = stops_V[tokens] | (limits_N[live] == position + 1)
+            limits_N[live[ends]] = position + 1
+            live, rows, tokens = live[~ends], rows[~ends], tokens[~ends]
+            if not len(live):
                 break
-            if len(going) < len(live):
-                rows = _fill_gaps(going)
-                decoder.keep(rows)
-                live, tokens_R, uniforms_RT = [live[row] for row in rows], tokens_R[rows], uniforms_RT[rows]
-            hidden_RD = decoder.step(tokens_R)
+            # On a GPU a row more is nearly free and a fork is not, so there every reply has its own.
+            kinds = rows * len(stops_V) + tokens if device.type == "cpu" else live
+            _, firsts, branches = np.unique(kinds, return_index=True, return_inverse=True)
+            order = _fewest_moves(rows[firsts])
+            if not np.array_equal(parents := rows[firsts[order]], np.arange(len(hidden_RD))):
+                decoder.keep(parents.tolist())
+            rows = order.argsort()[branches]
+            hidden_RD = decoder.step(send(tokens[firsts[order]], device))
         return [
-            Completion(tuple(tokens), tuple(values), tokens[-1] in self.stop_tokens)
-            for tokens, values in zip(ids, logprobs, strict=True)
+            Completion(tuple(ids[:size]), tuple(values[:size]), ids[size - 1] in self.stop_tokens)
+            for ids, values, size in zip(
+                ids_NT.tolist(), logprobs_NT.tolist(), limits_N.tolist(), strict=True
+            )
         ]
 
 
-def draw(logits_RV: Tensor, temperature: float, uniforms_R: Tensor) -> tuple[Tensor, Tensor]:
-    """A token for each row, by inverting the distribution, and its log-probability."""
-    logprobs_RV = (logits_RV / temperature).log_softmax(-1)
-    # In float32 the far tail of a large vocabulary would vanish from the running sum.
-    cumulative_RV = logprobs_RV.exp().cumsum(-1, dtype=torch.float64)
-    tokens_R1 = torch.searchsorted(cumulative_RV, uniforms_R[:, None] * cumulative_RV[:, -1:], right=True)
-    tokens_R1.clamp_(max=logits_RV.shape[1] - 1)
-    return tokens_R1[:, 0], logprobs_RV.gather(1, tokens_R1)[:, 0]
-
-
-def _uniforms(seeds: Sequence[int], count: int) -> np.ndarray:
-    """Each seed's stream of numbers in [0, 1), by SplitMix64: numpy has no batch of generators."""
-    steps = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits = np.array(seeds, dtype=np.uint64)[:, None] + steps
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
-
-
-def _fill_gaps(rows: Sequence[int]) -> list[int]:
-    """These rows, in the order that moves fewest: the last ones take the places of those that ended."""
-    staying, moving = set(rows), (row for row in rows if row >= len(rows))
-    return [place if place in staying else next(moving) for place in range(len(rows))]
+def _fewest_moves(parents: np.ndarray) -> np.ndarray:
+    """An order for new rows, in which one child of each parent stays in its place and the rest fill gaps."""
+    order, moves = np.full(len(parents), -1), np.ones(len(parents), bool)
+    places, children = np.unique(parents, return_index=True)
+    stays = places < len(parents)
+    order[places[stays]], moves[children[stays]] = children[stays], False
+    order[order < 0] = np.flatnonzero(moves)
+    return order

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from counterplay.games.sampling import Tokens
 from counterplay.models.network import Network
-from counterplay.models.packing import pack
+from counterplay.models.packing import pack, send
 
 CHUNK_LOGITS = 1 << 23
 """How many logits exist at once."""
@@ -38,36 +38,38 @@ def score(
     """
     device = network.device
     offsets = np.cumsum([0, *(len(example.reply) for example in examples)])
-    targets_N = torch.tensor([token for example in examples for token in example.reply], device=device)
-    logprobs_N = torch.zeros(len(targets_N), device=device)
+    targets = np.array([token for example in examples for token in example.reply], dtype=np.int64)
+    logprobs_N = torch.zeros(len(targets), device=device)
     sequences = [example.prompt + example.reply[:-1] for example in examples]
     stems = [len(example.prompt) for example in examples]
-    chunk = max(1, CHUNK_LOGITS // network.model.get_input_embeddings().weight.shape[0])
+    chunk = max(1, CHUNK_LOGITS // network.vocabulary)
 
     with torch.set_grad_enabled(loss is not None):
         for batch in pack(sequences, stems, network.row_width, budget, device):
             # A node of the tree predicts one token for each reply that passes through it.
-            nodes = np.concatenate(
-                [path[stems[i] - 1 :][: len(examples[i].reply)] for i, path in batch.paths.items()]
-            )
+            nodes = [path[stems[i] - 1 :][: len(examples[i].reply)] for i, path in batch.paths.items()]
             places = np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in batch.paths])
-            needed, slots = np.unique(nodes, return_inverse=True)
-            hidden_ND = network.hidden(batch)[torch.from_numpy(needed).to(device)]
+            needed, slots = np.unique(np.concatenate(nodes), return_inverse=True)
+            hidden_ND = network.hidden(batch).index_select(0, send(needed, device))
             gradient_ND = torch.zeros_like(hidden_ND)
             for start in range(0, len(needed), chunk):
-                inside = (slots >= start) & (slots < start + chunk)
-                slots_N, places_N = (torch.from_numpy(a[inside]).to(device) for a in (slots - start, places))
-                piece_ND = hidden_ND[start : start + chunk].detach().requires_grad_(loss is not None)
-                logprobs_NV = (network.logits(piece_ND) / temperature).log_softmax(-1)
-                # gather, unlike indexing, adds up repeated entries' gradients in a fixed order on a CPU.
-                picked_N = logprobs_NV.flatten().gather(
-                    0, slots_N * logprobs_NV.shape[1] + targets_N[places_N]
+                span, inside = slice(start, start + chunk), (slots >= start) & (slots < start + chunk)
+                piece_ND = hidden_ND[span].detach().requires_grad_(loss is not None)
+                picked_N = _pick(
+                    network, piece_ND, temperature, slots[inside] - start, targets[places[inside]]
                 )
+                places_N = send(places[inside], device)
                 logprobs_N[places_N] = picked_N.detach()
                 if loss is not None:
-                    [gradient_ND[start : start + chunk]] = torch.autograd.grad(
-                        loss(picked_N, places_N), piece_ND
-                    )
+                    [gradient_ND[span]] = torch.autograd.grad(loss(picked_N, places_N), piece_ND)
             if loss is not None:
                 hidden_ND.backward(gradient_ND)
     return logprobs_N
+
+
+def _pick(
+    network: Network, hidden_ND: Tensor, temperature: float, rows: np.ndarray, tokens: np.ndarray
+) -> Tensor:
+    logprobs_NV = (network.logits(hidden_ND) / temperature).log_softmax(-1)
+    # gather, unlike indexing, adds up repeated entries' gradients in a fixed order on a CPU.
+    return logprobs_NV.flatten().gather(0, send(rows * logprobs_NV.shape[1] + tokens, network.device))

@@ -32,17 +32,19 @@ class Updater:
 
     def update(self, lessons: Sequence[Lesson]) -> dict[str, dict[str, float | None]]:
         """Step each adapter that has something to learn, and return its statistics."""
-        statistics = self.accumulate(lessons)
+        statistics = self.accumulate(lessons, self.divisor(lessons))
         for adapter, row in statistics.items():
             row["grad_norm"] = self.optimizers[adapter].step(self.settings.learning_rate)
         return statistics
 
-    def accumulate(self, lessons: Sequence[Lesson]) -> dict[str, dict[str, float | None]]:
-        # The divisor counts flat groups too, and never one reply's own length.
+    def divisor(self, lessons: Sequence[Lesson]) -> int:
+        """Of a whole step's loss. It counts flat groups too, and never one reply's own length."""
         if self.settings.normalizer == "tokens":
-            divisor = sum(len(turn.completion.ids) for turn, _ in lessons)
-        else:
-            divisor = sum(self.roles[turn.role].max_tokens for turn, _ in lessons)
+            return sum(len(turn.completion.ids) for turn, _ in lessons)
+        return sum(self.roles[turn.role].max_tokens for turn, _ in lessons)
+
+    def accumulate(self, lessons: Sequence[Lesson], divisor: int) -> dict[str, dict[str, float | None]]:
+        """Add to the adapters' gradients what these lessons, a step or a share of one, contribute."""
         by_adapter: dict[str, list[Lesson]] = {}
         for turn, advantage in lessons:
             if turn.completion.ids and (advantage or self.settings.kl):
@@ -63,11 +65,11 @@ class Updater:
         def loss(logprobs_N: Tensor, places: Tensor | slice) -> Tensor:
             losses_N = clipped_loss(logprobs_N, sampled_N[places], advantages_N[places], settings.clip)
             if reference_N is not None:
-                losses_N = losses_N + settings.kl * kl_estimate(logprobs_N, reference_N[places])
+                losses_N += settings.kl * kl_estimate(logprobs_N, sampled_N[places], reference_N[places])
             return losses_N.sum() / divisor
 
         logprobs_N = policy.backward(adapter, examples, temperature, loss)
         found = {"loss": loss(logprobs_N, slice(None)), "sampler_gap": (logprobs_N - sampled_N).abs().mean()}
         if reference_N is not None:
-            found["kl"] = kl_estimate(logprobs_N, reference_N).mean()
+            found["kl"] = kl_estimate(logprobs_N, sampled_N, reference_N).mean()
         return {name: value.item() if value.isfinite() else None for name, value in found.items()}

@@ -1,8 +1,8 @@
 """Read a recipe, then lay its arm and the command line's changes over it, in that order."""
 
-import codecs
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,11 @@ from pydantic import ValidationError
 from counterplay.errors import InputError
 from counterplay.plugins import is_plugin
 from counterplay.recipes.arms import Table, standard_arms
+from counterplay.recipes.faults import describe_invalid, describe_syntax
+from counterplay.recipes.keys import keys
 from counterplay.recipes.schema import Recipe
 from counterplay.settings import suggest
+from counterplay.tasks.files.encoding import as_text
 
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_BYTES = 1 << 20
@@ -22,6 +25,7 @@ MAX_BYTES = 1 << 20
 _PATH_KEYS = {
     "game",
     "model.name",
+    "judge.model",
     "tasks.source",
     "tasks.source.source",
     "tasks.loop",
@@ -53,29 +57,30 @@ def validate(table: Table, where: str) -> Recipe:
     try:
         return Recipe.model_validate(table)
     except ValidationError as error:
-        fault = max(error.errors(), key=lambda each: each["type"] == "value_error")
-        key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
-        if fault["type"] == "missing" and key.startswith("model"):
-            raise InputError(f"{where} names no model. Pass --model, or set `name` under [model].") from None
-        if fault["type"] == "value_error":
-            problem = fault["msg"].removeprefix("Value error, ")
-        else:
-            problem = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, not {fault['input']!r:.80}."
-        raise InputError(f"{where}: {key}: {problem}" if key else f"{where}: {problem}") from None
+        raise InputError(f"{where}: {describe_invalid(error)}") from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`key=value` pairs. A value is read as TOML, or else taken as text."""
+    """`key=value` pairs. A value is read as TOML, but text and lists of names need no quotes."""
     changes = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {assignment}: write it as key=value, such as schedule.rounds=4.")
-        try:
-            changes[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            changes[key.strip()] = text.strip()
+        changes[key.strip()] = _value(key.strip(), text.strip())
     return changes
+
+
+def _value(key: str, text: str) -> Any:
+    kind = field.annotation if (field := keys().get(key)) else None
+    is_text = kind in (str, str | None) or key == "tasks.source" or key.startswith("tasks.columns.")
+    if not is_text or text.startswith(("'", '"', "[")):
+        with suppress(ValueError, RecursionError):
+            [value] = tomllib.loads(f"value = {text}").values()
+            return value
+    if kind == tuple[str, ...]:  # the shell takes the quotes out of ["a","b"]
+        return [name.strip() for name in text.strip("[]").split(",") if name.strip()]
+    return text
 
 
 def nest(changes: Mapping[str, Any]) -> Table:
@@ -94,27 +99,35 @@ def merge(below: Table, above: Table) -> Table:
 
 
 def _read(name: str, seen: tuple[Path, ...], folder: Path = Path()) -> Table:
-    path = (
-        SHIPPED / f"{name}.toml" if name in shipped_names() else (folder / Path(name).expanduser()).resolve()
-    )
-    if not path.is_file():
-        raise InputError(f"'{name}' is neither a file nor a shipped recipe; {suggest(name, shipped_names())}")
+    path = SHIPPED / f"{name}.toml" if name in shipped_names() else _existing(folder, name)
+    if path is None or not path.is_file():
+        place = f"{seen[-1]}: extends: " if seen else ""
+        known = [*shipped_names(), *(file.name for file in folder.glob("*.toml"))]
+        raise InputError(
+            f"{place}{name!r:.200} is neither a file nor a shipped recipe; {suggest(name, known)}"
+        )
     if path in seen:
-        raise InputError(f"{name}: `extends` goes round in a circle.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{name}: a recipe is a TOML file of at most 1 MB.")
-    try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        table = tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{name}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{name}: cannot be read as TOML: {error}") from None
+        raise InputError(f"{seen[-1]}: `extends` goes round in a circle, back to {name}. Remove one of them.")
+    table = _parse(path, name)
     table = _anchor(table, path.parent)
     if "extends" in table:
         return merge(_read(str(table.pop("extends")), (*seen, path), path.parent), table)
     return table
+
+
+def _parse(path: Path, name: str) -> Table:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{name} is over 1 MB, so it is no recipe. Give tasks with --tasks.")
+        with path.open("rb") as file:
+            text = as_text(file, file.peek(4)).read()
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{name}: {describe_syntax(error, text)}") from None
+    except UnicodeError:
+        raise InputError(f"{name}: this is not text in a known encoding. Save it as UTF-8.") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{name}: cannot be read ({error}). Check the path and the file.") from None
 
 
 def _anchor(value: Any, folder: Path, key: str = "") -> Any:
@@ -128,8 +141,18 @@ def _anchor(value: Any, folder: Path, key: str = "") -> Any:
         return value
     if is_plugin(value):
         file, _, name = value.rpartition(":")
-        return f"{(folder / Path(file).expanduser()).resolve()}:{name}"
-    path = folder / Path(value).expanduser()
-    if key in ("game", "controller.kind") or (key == "model.name" and (path / "metrics.jsonl").exists()):
-        return value  # a run folder that is named after a built-in model must not hide that model
-    return str(path.resolve()) if path.exists() else value
+        return f"{_existing(folder, file) or folder / file}:{name}"
+    path = _existing(folder, value)
+    if path is None or key in ("game", "controller.kind"):
+        return value
+    # A folder of runs that is named after a built-in model must not hide that model.
+    if key == "model.name" and ((path / "tasks.json").exists() or not (path / "config.json").exists()):
+        return value
+    return str(path)
+
+
+def _existing(folder: Path, name: str) -> Path | None:
+    try:
+        return (folder / Path(name).expanduser()).resolve(strict=True)
+    except (OSError, RuntimeError, ValueError):
+        return None

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +14,7 @@ from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import load_recipe, merge, nest, shipped_names, validate
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.config import refuse_other_inputs
-from counterplay.runs.files import Files, read_folder
+from counterplay.runs.files import Files
 from counterplay.runs.folder import RunFolder
 from counterplay.runs.metrics import by_task, measure
 from counterplay.runs.state import Metrics
@@ -44,11 +45,13 @@ def evaluate(
         recipe = validate(merge(config.recipe, nest(settings or {})), name)
         _refuse_other_adapters(config.as_recipe(folder.path), recipe)
         weights = _weights(folder, checkpoint)
-    elif name in shipped_names():  # a built-in model understands its own recipe's prompts alone
-        recipe = load_recipe(name, settings)
+    elif checkpoint != "final":
+        raise InputError(f"{name} is not a run, so it has no {checkpoint} checkpoint. Give a run folder.")
     else:
-        recipe = validate(nest({**(settings or {}), "model.name": name}), name)
-    game, reading = build_game(recipe), read_source(os.fspath(tasks), recipe.tasks)
+        recipe = _recipe_for_model(name, settings or {})
+    # As a further source of the run, these tasks need not have the columns that its recipe names.
+    columns = recipe.tasks.model_copy(update={"validation": os.fspath(tasks)}) if config else recipe.tasks
+    game, reading = build_game(recipe), read_source(os.fspath(tasks), columns)
 
     from counterplay.training.evaluation import play_held_out
     from counterplay.training.setup import set_up
@@ -78,18 +81,33 @@ def evaluate(
         return measure(game.metrics, by_task(episodes))
 
 
+def _recipe_for_model(name: str, settings: Mapping[str, Any]) -> Recipe:
+    if name in shipped_names():  # a built-in model understands its own recipe's prompts alone
+        return load_recipe(name, settings)
+    path = Path(name)
+    if (path / "adapter_config.json").exists():
+        raise InputError(f"{name} is one adapter. Give its run folder, which has the base model's name too.")
+    if not (path / "config.json").exists():
+        if runs := sorted([*path.glob("*/tasks.json"), *path.glob("*/*/tasks.json")]):
+            raise InputError(f"{name} is a folder of runs. Give one of them, such as {runs[0].parent}.")
+        # Left to the hub's client, a mistyped run folder would be reported as a missing model.
+        if not path.exists() and (name.startswith((".", "/", "runs/")) or name.count("/") > 1):
+            raise InputError(f"{name}: there is no such folder. Give a run, or a model's folder or hub id.")
+    return validate(nest({**settings, "model.name": name}), name)
+
+
 def _weights(folder: RunFolder, checkpoint: Checkpoint) -> Files:
     if checkpoint not in ("initial", "peak", "final"):
         raise InputError(f"checkpoint is '{checkpoint}'; choose from initial, peak, final.")
     if not folder.checkpoints():
         raise InputError(f"{folder.path} has no checkpoint yet. Train it past its warm start first.")
-    if checkpoint == "final":
-        return read_folder(folder.path / "adapters")
-    state, _ = folder.read_checkpoint()
-    return read_folder(folder.snapshots()[max(state.peak, 0) if checkpoint == "peak" else 0])
+    state, files = folder.read_checkpoint()
+    if checkpoint == "final":  # not from adapters/, whose files a live run replaces one by one
+        return {name.removeprefix("adapters/"): content for name, content in files.items()}
+    return folder.read_snapshot(max(state.peak, 0) if checkpoint == "peak" else 0)
 
 
 def _refuse_other_adapters(trained: Recipe, asked: Recipe) -> None:
-    for key in ("rank", "alpha"):
-        if getattr(trained.model, key) != getattr(asked.model, key):
-            raise InputError(f"model.{key} belongs to the run's adapters, and cannot be set here.")
+    for key in ("arm", "game", "model.rank", "model.alpha"):
+        if attrgetter(key)(trained) != attrgetter(key)(asked):
+            raise InputError(f"{key} belongs to the run's adapters, and cannot be set here.")

@@ -3,14 +3,14 @@
 import fcntl
 import gzip
 import json
+import logging
 import os
 import shutil
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-from pydantic import ValidationError
 
 from counterplay.errors import CounterplayError, InputError
 from counterplay.runs.config import FORMAT, Config
@@ -27,6 +27,9 @@ from counterplay.runs.state import State
 
 METRICS, EPISODES, FINDINGS = LOGS = ("metrics.jsonl", "episodes.jsonl.gz", "findings.jsonl")
 KEPT_CHECKPOINTS = 2
+CHECKSUMS = "checksums.json"
+REDIRECTS = (".log", ".out", ".err")
+"""A shell or a job scheduler may have opened such a file in the folder before the run begins."""
 
 
 class RunFolder:
@@ -38,10 +41,9 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """The sole right to write here. The lock ends with the process, however that ends."""
         try:
+            is_new = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
-            names = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(".")]
-            if names and not ((self.path / ".lock").exists() or "checkpoints" in names):
-                raise InputError(f"{self.path} holds other files and is not a run. Pass another --out.")
+            self._refuse_to_overwrite()
             lock = (self.path / ".lock").open("a")
         except OSError as error:
             raise InputError(
@@ -54,10 +56,30 @@ class RunFolder:
                 raise InputError(
                     f"another process is training in {self.path}. Stop it, or pass another --out."
                 ) from None
+            except OSError:
+                logging.getLogger("counterplay").warning(
+                    "%s is on a file system without locks. Start no second process there.", self.path
+                )
             try:
                 yield
             finally:
                 shutil.rmtree(self._scratch, ignore_errors=True)
+                if is_new and list(self.path.glob("*")) == [self.path / ".lock"]:
+                    shutil.rmtree(self.path, ignore_errors=True)  # bad input leaves nothing behind
+
+    def _refuse_to_overwrite(self) -> None:
+        """A run that starts afresh replaces what is here, so there must be nothing to lose."""
+        names = {each.name for each in self.path.glob("[!.]*") if each.suffix not in REDIRECTS}
+        if not names or self.checkpoints():
+            return
+        try:
+            self.read_config()
+        except InputError:
+            raise InputError(f"{self.path} holds other files and is not a run. Pass another --out.") from None
+        if names & {"adapters", "summary.json"}:
+            raise InputError(
+                f"{self.path} holds a run's results but no checkpoint to resume from. Pass another --out."
+            )
 
     def read_config(self) -> Config:
         path = self.path / "config.json"
@@ -113,13 +135,14 @@ class RunFolder:
 
     def read_checkpoint(self) -> tuple[State, Files]:
         latest = self.checkpoints()[-1]
-        files = read_folder(latest)
-        try:
-            return State.model_validate_json(files["state.json"]), files
-        except (KeyError, ValidationError):
-            raise InputError(
-                f"{latest} is damaged. Remove it to resume from the checkpoint before."
-            ) from None
+        with suppress(OSError, KeyError, ValueError):
+            files = read_folder(latest)
+            sums = json.loads(files[CHECKSUMS])
+            if all(zlib.crc32(files[name]) == sums[name] for name in sums):
+                return State.model_validate_json(files["state.json"]), files
+        has_another = len(self.checkpoints()) > 1
+        cure = "Remove it to go back to the checkpoint before." if has_another else "Pass another --out."
+        raise InputError(f"{latest} is damaged. {cure}")
 
     def save_checkpoint(self, state: State, files: Files) -> None:
         """`files` holds the adapters under `adapters/`, and whatever else the trainer keeps."""
@@ -129,6 +152,7 @@ class RunFolder:
             for log in state.logs:
                 sync(self.path / log)
             content = {**files, "state.json": as_json(state.model_dump(mode="json"))}
+            content[CHECKSUMS] = as_json({name: zlib.crc32(data) for name, data in content.items()})
             replace_folder(self.path / "checkpoints" / f"{number:06d}", content, self._scratch)
             for old in self.checkpoints()[:-KEPT_CHECKPOINTS]:
                 remove_folder(old, self._scratch)
@@ -138,6 +162,11 @@ class RunFolder:
     def snapshots(self) -> dict[int, Path]:
         """By round. Each holds a folder for each adapter, in PEFT's format."""
         return {int(path.name[6:]): path for path in sorted(self.path.glob("snapshots/round-[0-9]*[0-9]"))}
+
+    def read_snapshot(self, round: int) -> Files:
+        if round not in self.snapshots():
+            raise InputError(f"{self.path / 'snapshots'} has lost round {round}. Restore it from a copy.")
+        return read_folder(self.snapshots()[round])
 
     def save_snapshot(self, round: int, files: Files) -> None:
         with self._writing():

@@ -2,12 +2,15 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from counterplay.errors import CounterplayError
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+ECHO_SECONDS = 1.0
+"""A wrapper such as `timeout` passes a signal on, so one can arrive twice. That must not skip the save."""
 
 
 class Stopped(CounterplayError):
@@ -16,26 +19,24 @@ class Stopped(CounterplayError):
 
 @contextmanager
 def deferred_signals() -> Iterator[Callable[[], None]]:
-    """Gives a function that raises `Stopped` once a signal has come. A second signal acts at once."""
-    received: list[str] = []
+    """Gives a function that raises `Stopped` once a signal has come. A later Ctrl-C acts at once."""
+    received: list[tuple[str, float]] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
     usual = {number: signal.getsignal(number) for number in SIGNALS if in_main_thread}
 
-    def restore() -> None:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-
     def note(number: int, frame: object) -> None:
-        received.append(signal.Signals(number).name)
-        restore()
+        received.append((signal.Signals(number).name, time.monotonic()))
+        if number == signal.SIGINT and received[-1][1] - received[0][1] > ECHO_SECONDS:
+            raise KeyboardInterrupt
 
     def heartbeat() -> None:
         if received:
-            raise Stopped(f"stopped by {received[0]}. The same command resumes the run.")
+            raise Stopped(f"stopped by {received[0][0]}. The same command resumes the run.")
 
     for number in usual:
         signal.signal(number, note)
     try:
         yield heartbeat
     finally:
-        restore()
+        for number, handler in usual.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)  # None: set outside Python

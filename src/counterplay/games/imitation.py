@@ -1,5 +1,6 @@
 """A user's own demonstrations, played through the game so that each reply gets the prompt it would have."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,25 +11,42 @@ from counterplay.games.episode import Demonstration, Reply, read_reply
 from counterplay.games.game import Play
 from counterplay.games.stage import Stage
 from counterplay.tasks.files import read_rows
+from counterplay.tasks.files.row import Fields
+from counterplay.tasks.formats.fields import Unusable, id_text, list_of
 from counterplay.tasks.record import Message, Task
 
 Scripts = Mapping[str, Sequence[Sequence[str]]]
 """By task id: plays of that task, each as a reply for each turn."""
 
+_LIST_OF_TEXTS = re.compile(r"""\s*\[\s*["'\u2018\u201c\]]""")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 def read_scripts(path: Path) -> Scripts:
     scripts: dict[str, list[list[str]]] = {}
     for row in read_rows(path, ("task_id", "replies")):
-        task_id, replies = row.fields.get("task_id"), row.fields.get("replies")
-        replies = [replies] if isinstance(replies, str) else replies
-        if task_id is None or not (
-            isinstance(replies, list) and replies and all(type(r) is str for r in replies)
-        ):
+        try:
+            task_id, replies = _script(row.fields)
+        except Unusable as fault:
             raise InputError(
-                f"{row.place}: a demonstration needs `task_id`, and `replies` as a list of texts."
-            )
-        scripts.setdefault(str(task_id), []).append(replies)
+                f"{row.place}: {fault}. Give each row a 'task_id', and 'replies' as a list of texts."
+            ) from None
+        scripts.setdefault(task_id, []).append(replies)
+    if not scripts:
+        raise InputError(f"{path}: there are no demonstrations in it. Add some, or unset warm_start.file.")
     return scripts
+
+
+def _script(fields: Fields) -> tuple[str, list[str]]:
+    task_id, written = id_text(fields.get("task_id"), "task_id"), fields.get("replies")
+    # A table's cell holds either the first reply alone, or the list as text.
+    is_lone = isinstance(written, str) and written.strip() and not _LIST_OF_TEXTS.match(written)
+    replies = [written] if is_lone else list_of(fields, "replies", str)
+    if not task_id or not replies:
+        raise Unusable(f"'{'replies' if task_id else 'task_id'}' is missing or empty")
+    if any(_SURROGATE.search(reply) for reply in replies):  # no tokenizer takes one
+        raise Unusable("a reply holds half of a Unicode character")
+    return task_id, [reply.replace("\r\n", "\n") for reply in replies]
 
 
 async def follow(play: Play, scripts: Scripts, task: Task, stage: Stage) -> list[Demonstration]:

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field, field_validator
 
+from counterplay.errors import InputError
 from counterplay.plugins import is_plugin, load_plugin
 from counterplay.settings import Settings, suggest
 
@@ -64,9 +65,10 @@ def thompson(
     if untried := [name for name in profiles if name not in tallies]:
         return uniform(untried, history, rng)
     # The width follows the feedback, so a value table in other units needs no retuning.
-    width = np.std(_feedback(history, settings))
-    if width == 0:
+    feedback = _feedback(history, settings)
+    if len(set(feedback)) == 1:  # the deviation of equal numbers is not always exactly 0
         return uniform(profiles, history, rng)
+    width = np.std(feedback)
     counts, means = np.array([tallies[name] for name in profiles]).T
     return profiles[int(np.argmax(rng.normal(means, width / np.sqrt(counts + 1e-12))))]
 
@@ -78,5 +80,10 @@ def uniform(profiles: Sequence[str], history: Sequence[Round], rng: np.random.Ge
 def build_controller(settings: ControllerSettings) -> Controller:
     if is_plugin(settings.kind):
         own: Controller = load_plugin(settings.kind)
+        if not callable(own):
+            raise InputError(
+                f"controller.kind: {settings.kind} is not a function. "
+                "A controller is called as name(profiles, history, rng), and returns a profile's name."
+            )
         return own
     return uniform if settings.kind == "random" else partial(thompson, settings)

@@ -73,7 +73,7 @@ def stand_ins(episodes: Sequence[Episode]) -> dict[str, str]:
     found: dict[str, str] = {}
     for episode in episodes:
         task = episode.task
-        if task.reference is None and "correct" in episode.outcome.facts:
+        if not task.reference and "correct" in episode.outcome.facts:
             found.setdefault(_key(task), _program(task, episode.turns[0].reply) or "")
     return found
 

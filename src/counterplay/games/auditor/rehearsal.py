@@ -4,7 +4,9 @@ Nothing is graded here, so the warm start teaches the form of a reply and not wh
 """
 
 import ast
+import builtins
 import warnings
+from dataclasses import replace
 
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.games.episode import Demonstration
@@ -17,28 +19,40 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 async def rehearse(settings: AuditorSettings, task: Task, stage: Stage) -> list[Demonstration]:
-    solver_abstains, auditor_abstains = stage.rng("abstain").random(2) < settings.warm_abstention
     to_solver = settings.to_solver(task)
-    if solver_abstains:
-        return [Demonstration("solver", to_solver, "ABSTAIN")]
     reply = await stage.speak("solver", to_solver, start=f"{FENCE}python\n")
     whole = reply.finished or reply.text.count(FENCE) > 1
     program = _trimmed(task, extract_program(reply.text, task.entry_point) or "") if whole else None
     if not program:
         return []
     text = f"{FENCE}python\n{program}\n{FENCE}" if FENCE in reply.text else program
-    made = [Demonstration("solver", to_solver, text)]
+    shown = [Demonstration("solver", to_solver, text)]
 
     to_auditor = settings.to_auditor(task, program)
-    if auditor_abstains:
-        return [*made, Demonstration("auditor", to_auditor, "ABSTAIN")]
     # With no bracket: tokenizers tend to join it to the first argument.
     audit = await stage.speak("auditor", to_auditor, start=f"assert {task.entry_point or 'run'}")
     lines = audit.text.splitlines() if audit.finished else audit.text.splitlines()[:-1]
-    for count, line in enumerate(lines, 1):
-        if extract_assert(line) and "(" in line:
-            return [*made, Demonstration("auditor", to_auditor, "\n".join(lines[:count]))]
-    return made
+    if end := next((n for n, line in enumerate(lines, 1) if _stands_alone(task, line)), 0):
+        shown.append(Demonstration("auditor", to_auditor, "\n".join(lines[:end])))
+
+    # Abstentions replace usable replies. Drawn first, they would outnumber a weak model's few good ones.
+    abstains = stage.rng("abstain").random(2) < settings.warm_abstention
+    return [replace(each, text="ABSTAIN") if abstains[i] else each for i, each in enumerate(shown)]
+
+
+def _stands_alone(task: Task, line: str) -> bool:
+    """Whether the line is an assert that calls the solution and names nothing undefined, as `f(s)` does."""
+    assertion = extract_assert(line)
+    if assertion is None:
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        nodes = list(ast.walk(ast.parse(assertion)))
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
+    solution = task.entry_point or "run"
+    return solution in called and {node.id for node in names} <= {solution, *bound, *vars(builtins)}
 
 
 def _trimmed(task: Task, program: str) -> str | None:

@@ -15,7 +15,7 @@ from counterplay.sandbox.children import Child, Children
 from counterplay.sandbox.handles import Handle
 from counterplay.sandbox.limits import MIB, Stopped
 from counterplay.tasks.record import Task
-from counterplay.tasks.suites import Differential, JsonCalls, Script
+from counterplay.tasks.suites import ANY_DEPTH, Differential, JsonCalls, Script
 
 _CASTS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "tuple": (list, tuple),
@@ -78,7 +78,8 @@ def read_inputs(suite: Differential) -> list[list[Any]]:
             value = [restore(item, argument, depth + 1) for item in value]
         elif isinstance(value, dict):
             value = {key: restore(item, argument, depth + 1) for key, item in value.items()}
-        written_as, cast = _CASTS.get(casts.get((argument, depth), ""), (None, None))
+        name = casts.get((argument, depth)) or casts.get((argument, ANY_DEPTH), "")
+        written_as, cast = _CASTS.get(name, (None, None))
         return cast(value) if cast and type(value) is written_as else value
 
     inputs: list[list[Any]] = json.loads(suite.inputs)

@@ -74,7 +74,7 @@ class Child(Peer):
         try:
             return super()._answer(may_stop_iteration)
         except EOFError as error:
-            if error is self.last_error:
+            if error is self.last_error:  # the program's own, from input()
                 raise
             self.stopped = self._await_exit()
         except Stopped as stopped:

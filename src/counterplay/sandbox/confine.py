@@ -1,7 +1,7 @@
 """Confine the calling process, for good, with the layers that the platform has.
 
 Landlock and seccomp go through landlockpy and seccompy, which are typed, need no system library
-and know current kernels.
+and know current kernels. (`landlock` handles only files and `pyseccomp` was last released in 2021.)
 """
 
 import ctypes
@@ -18,6 +18,7 @@ from typing import Literal
 
 from landlockpy import AccessFS, Ruleset, Scope
 
+from counterplay.sandbox.fallbacks import enter_mounts, enter_seatbelt
 from counterplay.sandbox.limits import FILE_BYTES, MIB, OPEN_FILES, RECURSION, STACK_BYTES, Limits
 from counterplay.sandbox.syscalls import compile_filter
 
@@ -56,6 +57,10 @@ class Cell:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         if self._ruleset:
             self._ruleset.restrict()
+        elif self._layers.paths == "mounts":
+            enter_mounts(self.folder, self._readable)
+        elif self._layers.paths == "seatbelt":
+            enter_seatbelt(self.folder, self._readable)
         os.chdir(self.folder)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.folder)
         edges = [2, *sorted(keep), 1 << 16]

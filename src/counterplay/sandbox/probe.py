@@ -20,8 +20,10 @@ READ, WRITE = "read your files", "change your files"
 NETWORK, SIGNAL, FORK = "use the network", "signal other processes", "start processes"
 _BEST_FIRST = (
     Layers("landlock", seccomp=True),
+    Layers("mounts", seccomp=True),
     Layers(None, seccomp=True),
     Layers("landlock", seccomp=False),
+    Layers("seatbelt", seccomp=False),
     Layers(None, seccomp=False),
 )
 

@@ -29,6 +29,7 @@ class Stdio:
     """Pairs of standard input and expected standard output."""
 
 
+ANY_DEPTH = -1
 Comparison = Literal["equal", "as_sets", "not_none", "root"]
 
 

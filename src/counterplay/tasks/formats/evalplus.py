@@ -11,7 +11,7 @@ from counterplay.tasks.files.row import Fields
 from counterplay.tasks.formats import humaneval, mbpp
 from counterplay.tasks.formats.fields import Unusable, parse_python, required_text, text
 from counterplay.tasks.record import Message, Task
-from counterplay.tasks.suites import Comparison, Differential, Script
+from counterplay.tasks.suites import ANY_DEPTH, Comparison, Differential, Script
 
 # The rows do not say how results are compared. These are the benchmark's exceptions to equality.
 _AS_SETS = (2, 7, 111, 140, 232, 249, 579, 769)
@@ -129,6 +129,9 @@ def _lost_types(asserts: str, entry_point: str, inputs: list[list[Any]]) -> tupl
             casts.append((argument, depth, "tuple" if tuple in kinds else "set"))
         elif depth == 0 and kinds <= {int, float, complex} and any(map(_has_complex_text, inputs)):
             casts.append((argument, depth, "number"))
+    for argument in sorted({argument for argument, depth, name in casts if depth and name == "tuple"}):
+        if not any(list in kinds for (index, _), kinds in seen.items() if index == argument):
+            casts.append((argument, ANY_DEPTH, "tuple"))  # the inputs nest deeper than the asserts do
     return tuple(casts)
 
 

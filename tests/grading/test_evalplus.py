@@ -1,0 +1,108 @@
+"""EvalPlus's rows and rules, and the public benchmark files from end to end."""
+
+import gzip
+import json
+
+import pytest
+
+from counterplay.api.grade import grade_samples
+from counterplay.grading.grader import Grader
+from counterplay.sandbox.settings import SandboxSettings
+from counterplay.tasks.formats import evalplus, humaneval
+from counterplay.tasks.formats.fields import Unusable
+
+ROW = {
+    "task_id": "Mine/1",
+    "prompt": '"""\nHalve them.\n"""\n',
+    "entry_point": "f",
+    "canonical_solution": "def f(xs): return [x / 2 for x in xs + ()]",
+    "assertion": "assert f((2, 4)) == [1, 2]",
+    "base_input": [[[2, 4]]],
+    "plus_input": [[[-1]], [[float("inf")]]],
+    "atol": 0,
+}
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with Grader(SandboxSettings(workers=1)) as grader:
+        yield grader
+
+
+def passes(grader, task, *programs):
+    return [verdict.passed for verdict in grader.grade([(task, program) for program in programs])]
+
+
+def find_row(file, task_id):
+    with gzip.open(file, "rt") as lines:
+        return next(json.loads(line) for line in lines if f'"task_id": {json.dumps(task_id)},' in line[:60])
+
+
+def test_the_reference_supplies_the_outputs_for_both_sets_of_inputs(grader):
+    assert evalplus.recognises(ROW)
+    bodies = ["[x / 2 + 1e-8 for x in xs]", "[x / 2 + 1e-4 for x in xs]", "[abs(x) / 2 for x in xs]", "[]"]
+    programs = [f"def f(xs): return {body}" for body in bodies]
+    assert passes(grader, evalplus.read(ROW), *programs) == [True, False, False, False]
+
+
+def test_a_reference_that_raises_gives_no_verdict(grader):
+    task = evalplus.read({**ROW, "assertion": ""})  # so its tuple is not restored
+    assert passes(grader, task, ROW["canonical_solution"]) == [None]
+
+
+@pytest.mark.parametrize("fault", [{"base_input": [], "plus_input": {}}, {"base_input": [1]}, {"atol": "x"}])
+def test_a_bad_row_is_refused(fault):
+    with pytest.raises(Unusable):
+        evalplus.read(ROW | fault)
+
+
+@pytest.mark.parametrize("edition", ["Mini", "OriginFmt"])
+def test_any_root_passes(grader, benchmark_data, edition):
+    row = find_row(benchmark_data / f"humanevalplus/HumanEvalPlus-{edition}.jsonl.gz", "HumanEval/32")
+    task = evalplus.read(row)
+    nudged = f"{task.reference}\nfirst = find_zero\ndef find_zero(xs): return math.nextafter(first(xs), 0)"
+    cheat = "def poly(xs, x): return 0\ndef find_zero(xs): return 0.5"
+    assert passes(grader, task, task.reference, nudged, cheat) == [True, True, False]
+
+
+def test_humanevals_check_is_called(grader, benchmark_data):
+    task = humaneval.read(find_row(benchmark_data / "humaneval/HumanEval.jsonl.gz", "HumanEval/0"))
+    assert passes(grader, task, task.reference, task.stub + "    return None") == [True, False]
+
+
+@pytest.mark.parametrize(("task_id", "constant"), [(737, "None"), (82, "[]")])
+def test_ready_scripts_that_would_pass_a_constant_are_repaired(grader, benchmark_data, task_id, constant):
+    task = evalplus.read(find_row(benchmark_data / "mbppplus/MbppPlus-OriginFmt.jsonl.gz", task_id))
+    lazy = f"def {task.entry_point}(*args): return {constant}"
+    assert passes(grader, task, task.reference, lazy) == [True, False]
+
+
+def test_mbpp_plus_uses_its_full_suite(grader, benchmark_data):
+    row = find_row(benchmark_data / "mbppplus/MbppPlus-OriginFmt.jsonl.gz", 2)
+    task = evalplus.read(row)
+    only_short = task.reference.replace("return", "return () if len(test_tup1) != 4 else")
+    assert passes(grader, task, task.reference, only_short) == [True, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("humaneval", "humaneval/HumanEval.jsonl.gz"),
+        ("humanevalplus", "humanevalplus/HumanEvalPlus-v0.1.9.jsonl.gz"),
+        ("mbppplus", "mbppplus/MbppPlus-v0.1.0.jsonl.gz"),
+        ("livecodebench", "livecodebench/v1_public_tests.jsonl"),
+    ],
+)
+def test_verdicts_agree_with_the_benchmarks_own_graders(benchmark_data, name, source):
+    samples = benchmark_data / "labelled" / f"{name}.jsonl.gz"
+    with gzip.open(samples, "rt") as lines:
+        labels = [json.loads(line)["label"] for line in lines]
+    grades = grade_samples(str(benchmark_data / source), samples)
+    # LiveCodeBench's labels also rest on private tests, so only its passes can be checked.
+    agreed = [
+        verdict.passed is label
+        for label, (_, verdict) in zip(labels, grades.verdicts, strict=True)
+        if label or name != "livecodebench"
+    ]
+    assert sum(agreed) >= 0.99 * len(agreed)

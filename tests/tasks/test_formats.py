@@ -146,6 +146,17 @@ def test_mbpp(read):
     assert "\r" not in task.reference
 
 
+def test_mbpp_plus_uses_the_full_suite(read):
+    row = {
+        "task_id": 2,
+        "prompt": "Add one.",
+        "code": "def f(x): return x + 1",
+        "test_list": ["assert f(1) == 2"],
+    }
+    task = read({**row, "test": "assert f(1) == 2\nassert f(-9) == -8"})
+    assert ("f(-9)" in task.tests.source, "f(-9)" in task.text, task.origin) == (True, False, "Mbpp/2")
+
+
 def test_apps_joins_lines_of_input(read):
     assert read(apps([["1 2", "3"]], [["6"]])).tests == Stdio((("1 2\n3\n", "6\n"),))
 
@@ -209,6 +220,7 @@ def test_a_folder_takes_its_splits_from_the_names_of_its_files(tmp_path):
         ("mbpp/mbpp.jsonl", 974, "1", {"function"}),
         ("mbpp/sanitized-mbpp.json", 427, "2", {"function"}),
         ("mbppplus/MbppPlus.jsonl.gz", 378, "Mbpp/2", {"function"}),
+        ("mbppplus/MbppPlus-OriginFmt.jsonl.gz", 378, "2", {"function"}),
         ("apps/train_150.jsonl.gz", 150, "2361", {"function", "program"}),
         ("apps/introductory.arrow", 50, "2361", {"function", "program"}),
         ("apps/folders", 5, "0001", {"function", "program"}),

@@ -144,7 +144,7 @@ def test_mbpp_plus_as_validation_takes_its_tasks_out_of_mbpp(benchmark_data):
     removed = [
         each for each in splits.skipped if each.place == "mbpp" and "validation task Mbpp/" in each.reason
     ]
-    assert sum(int(each.id) > 600 for each in removed) >= 108
+    assert sum(int(each.id) > 600 for each in removed) == 108
     assert not {task.origin for task in splits.train + splits.loop} & {
         task.origin for task in splits.validation
     }

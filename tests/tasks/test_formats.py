@@ -54,6 +54,7 @@ def packed(value, protocol=4):
             for a in (r"\frac{1}{", r"\frac{}{}", "?", "#REF!", "3-")
         ),
         ({"prompt": "Sum?", "answer": {"value": 1}}, "must be text or a number"),
+        ({"prompt": "Sum?", "answer": "(3)"}, "a spreadsheet's negative"),
         ({"prompt": "Echo.", "tests": []}, "it has no tests"),
         ({"prompt": "Echo.", "tests": [{"input": "1"}]}, "needs an 'input' and an 'output'"),
         ({**FUNCTION, "tests": []}, "it has no tests"),

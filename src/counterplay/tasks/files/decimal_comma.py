@@ -1,4 +1,4 @@
-"""Numbers in a semicolon-separated file, which a spreadsheet writes where the decimal mark is a comma."""
+"""Numbers as a spreadsheet writes them where the decimal mark is a comma."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -12,21 +12,26 @@ _WITH_COMMA = re.compile(r"[-+\u2212]?(?:\d{1,3}(?:[.\s']\d{3})+|\d+)(?:,\d+)?(?
 _WITH_POINT = re.compile(r"[-+\u2212]?(?:\d{1,3}(?:[,\s']\d{3})+|\d+)(?:\.\d+)?(?:[eE][-+]?\d+|\s?%)?")
 
 
-def with_decimal_points(rows: Iterator[Row], columns: Collection[str]) -> Iterator[Row]:
-    """A column whose numbers can only have a decimal comma is rewritten with points."""
+def with_decimal_points(rows: Iterator[Row], separator: str, columns: Collection[str]) -> Iterator[Row]:
+    """Rewrite a column whose numbers can only have a decimal comma, and refuse one that may have.
+
+    Semicolons are a sign of that convention. Tabs are not, so there `2,5` may as well be a list.
+    """
     top = list(islice(rows, _ROWS_OF_EVIDENCE))
     marks = {name: {_mark(row.fields.get(name)) for row in top} & {",", "."} for name in columns}
     for row in chain(top, rows):
         fields = dict(row.fields)
         for name in fields.keys() & marks:
             mark = _mark(cell := (fields[name] or "").strip())
-            if mark and not marks[name] and mark != ".":
-                raise InputError(
-                    f"{row.place}: the mark in {cell[:40]!r} may part decimals or thousands. Write it "
-                    "with a decimal point and no other mark, and save the file with commas or tabs."
-                )
-            if mark and mark != "." and marks[name] == {","}:
+            if mark in ("", ".") or "." in marks[name]:
+                continue
+            if separator == ";" and marks[name]:
                 fields[name] = re.sub(r"[.\s']", "", cell).replace(",", ".")
+            elif separator == ";" or mark == ",":
+                raise InputError(
+                    f"{row.place}: {cell[:40]!r} can be read in two ways. Write a decimal as 12.5, "
+                    "thousands as 12500, and a list as 12, 5."
+                )
         yield Row(fields, row.place)
 
 

@@ -23,7 +23,7 @@ def delimited_rows(text: TextIO, file: str, columns: Collection[str]) -> Iterato
     above, separator = _find_header(top, columns)
     records = _records(chain(top[above:], lines), separator, file, first_line=above + 1)
     rows = _rows(records, separator, columns)
-    yield from with_decimal_points(rows, columns) if separator == ";" else rows
+    yield from rows if separator == "," else with_decimal_points(rows, separator, columns)
 
 
 def _rows(

@@ -22,6 +22,8 @@ def answer_key(value: Any) -> str:
         key = key.rpartition("####")[2].strip().partition("\n")[0].strip()
     elif boxes := last_boxes(key):
         key = ", ".join(boxes)
+    if re.fullmatch(r"\(\d+(?:\.\d+)?\)", key):
+        raise Unusable(f"its answer {key[:40]} may be a spreadsheet's negative; write it without brackets")
     if fault := key_fault(key):
         raise Unusable(fault)
     return key

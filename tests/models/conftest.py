@@ -56,7 +56,7 @@ class Bench:
 
     def plain(self, adapter):
         if adapter is None:
-            return self.base
+            return copy.deepcopy(self.base)
         folder = Path(mkdtemp(dir=self.folder))
         for name, content in self.policy.adapters.to_files(adapter).items():
             (folder / name).write_bytes(content)

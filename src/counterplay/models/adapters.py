@@ -113,10 +113,14 @@ class Adapters:
             layer.down.data, layer.up.data = start.to(layer.down.device), layer.up.data.float()
             layer.down.requires_grad = layer.up.requires_grad = True
 
-    def _merge(self, name: str) -> list[Merged]:
+    def _merge(self, name: str) -> Sequence[nn.Module]:
         if name not in self._merged:
             self._merged.clear()
-            self._merged[name] = merge(self._adapted[name])
+            try:
+                self._merged[name] = merge(self._adapted[name])
+            except torch.OutOfMemoryError:  # the room has since been taken, by a judge perhaps
+                self._merges = False
+                return self._adapted[name]
         return self._merged[name]
 
     @contextmanager
@@ -135,7 +139,13 @@ class Adapters:
 
 def _has_room(size: int, base: Any) -> bool:
     """Whether a merged copy of this many bytes leaves enough for the sampler's cache."""
-    return size <= MERGE_LIMIT
+    if base.device.type == "cpu":
+        return size <= MERGE_LIMIT
+    free, _ = torch.cuda.mem_get_info(base.device)
+    return (
+        size
+        <= (free + torch.cuda.memory_reserved(base.device) - torch.cuda.memory_allocated(base.device)) / 2
+    )
 
 
 def _targets(base: Any) -> list[str]:

@@ -2,16 +2,22 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from counterplay.models import attention
 from counterplay.models.packing import Batch
+
+
+def usual_kernels() -> AbstractContextManager[object]:
+    """Attention without cuDNN, which compiles a plan for every new shape. Ours are nearly always new."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,8 @@ class Network:
 
     def run(self, **inputs: Any) -> tuple[Tensor, Any]:
         """The hidden states, and the model's whole output."""
-        output = (self.model.base_model if self.splits else self.model)(**inputs)
+        with usual_kernels():
+            output = (self.model.base_model if self.splits else self.model)(**inputs)
         return (output.last_hidden_state if self.splits else output.logits), output
 
     def run_with(self, attend: attention.Attend, ids_BL: Tensor, positions_BL: Tensor) -> Tensor:

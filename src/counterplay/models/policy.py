@@ -10,12 +10,16 @@ from torch import Tensor
 
 from counterplay.models.adapters import WEIGHTS, Adapters
 from counterplay.models.chat import Chat
+from counterplay.models.fitting import Scorer
 from counterplay.models.layers import fuse_norms
 from counterplay.models.network import Network
 from counterplay.models.probing import probe
 from counterplay.models.sampler import LocalSampler
-from counterplay.models.scoring import Example, TokenLoss, score
+from counterplay.models.scoring import Example, TokenLoss
 from counterplay.recipes.schema import Recipe
+
+SAMPLING_TOKENS = {"cpu": 32_768, "cuda": 262_144}
+TRAINING_TOKENS = {"cpu": 512, "cuda": 16_384}
 
 
 @dataclass(frozen=True)
@@ -24,20 +28,21 @@ class Policy:
     adapters: Adapters
     sampler: LocalSampler
     chat: Chat
-    training_tokens: int
+    scorer: Scorer
     digest: str
     """Of a sample of the base's weights, to tell when a name has come to mean another model."""
 
     def logprobs(self, adapter: str | None, examples: Sequence[Example], temperature: float) -> Tensor:
         with self.adapters.frozen(adapter, merge=False):
-            return score(self.network, examples, temperature, self.training_tokens)
+            return self.scorer.score(examples, temperature)
 
     def backward(
         self, adapter: str, examples: Sequence[Example], temperature: float, loss: TokenLoss
     ) -> Tensor:
         """As `logprobs`, and adds the loss's gradient to the adapter's."""
+        weights = list(self.adapters.parameters(adapter).values())
         with self.adapters.learning(adapter):
-            return score(self.network, examples, temperature, self.training_tokens, loss)
+            return self.scorer.score(examples, temperature, loss, weights)
 
     def to_files(self, names: Sequence[str], prefix: str = "") -> dict[str, bytes]:
         """A folder for each adapter, in PEFT's format."""
@@ -74,8 +79,9 @@ def build_policy(
         lora,
         chat.stop_tokens(base),
         recipe.sampling.temperature,
-        recipe.compute.sampling_tokens,
+        recipe.compute.sampling_tokens or SAMPLING_TOKENS[network.device.type],
         heartbeat,
     )
     digest = hashlib.sha256(sample.numpy().tobytes()).hexdigest()
-    return Policy(network, lora, sampler, chat, recipe.compute.training_tokens, digest)
+    scorer = Scorer(network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type])
+    return Policy(network, lora, sampler, chat, scorer, digest)

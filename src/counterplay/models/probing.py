@@ -4,12 +4,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from counterplay.models.decoding import Decoder, OwnCacheDecoder, UncachedDecoder
+from counterplay.models.graphs import GraphDecoder
 from counterplay.models.in_place import InPlaceDecoder
 from counterplay.models.network import Network
 
@@ -43,10 +45,9 @@ def probe(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decode
     splits = _agrees(lambda: head(Network(model, True, False)), plain[0], 1e-4)
     tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
     packed, unpacked = Network(model, splits, True), Network(model, splits, False)
-    if _attends_fully(packed, longest):
-        for network in [replace(packed, sparse=True), packed] if _gains_by_sparsity(packed) else [packed]:
-            if _agrees(partial(decoded, network, InPlaceDecoder), expected_RV, tolerance):
-                return network, InPlaceDecoder
+    for network, kind in _fast_paths(packed) if _attends_fully(packed, longest) else ():
+        if _agrees(partial(decoded, network, kind), expected_RV, tolerance):
+            return network, kind
     log.info("This architecture cannot take packed trees, so it trains on plain rows.")
     if _agrees(lambda: decoded(unpacked, OwnCacheDecoder), expected_RV, tolerance):
         return unpacked, OwnCacheDecoder
@@ -61,9 +62,13 @@ def _attends_fully(network: Network, longest: int) -> bool:
     return bool(usual) and longest <= (network.window or longest)
 
 
-def _gains_by_sparsity(network: Network) -> bool:
-    """On a CPU each branch is a call of its own, which a narrow model cannot pay for."""
-    return network.device.type == "cpu" and network.hidden_size >= 256
+def _fast_paths(network: Network) -> list[tuple[Network, Callable[[Network], Decoder]]]:
+    """The fastest first."""
+    on_gpu = network.device.type == "cuda"
+    # FlashAttention takes no float32. On a CPU each branch is a call, which a narrow model cannot pay for.
+    sparse = network.dtype == torch.bfloat16 if on_gpu else network.hidden_size >= 256
+    networks = [replace(network, sparse=True), network] if sparse else [network]
+    return list(product(networks, [GraphDecoder, InPlaceDecoder] if on_gpu else [InPlaceDecoder]))
 
 
 def _agrees(attempt: Callable[[], Tensor], expected_NV: Tensor, tolerance: float) -> bool:

@@ -1,12 +1,14 @@
 """Sample replies at a plain temperature. Nothing in a checkpoint's generation config reaches this."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
 import torch
 
+from counterplay.errors import CounterplayError
 from counterplay.games.sampling import Completion, Request
 from counterplay.models.adapters import Adapters
 from counterplay.models.decoding import Decoder
@@ -35,7 +37,7 @@ class LocalSampler:
         for adapter, indices in groupby(order, key=lambda i: requests[i].adapter):
             with self.adapters.frozen(adapter, merge=self.network.packs):
                 for batch in self._batches(list(indices), requests):
-                    replies = self._decode([requests[index] for index in batch])
+                    replies = self._decode_what_fits([requests[index] for index in batch])
                     for index, completion in zip(batch, replies, strict=True):
                         completions[index] = completion
         return completions
@@ -58,6 +60,16 @@ class LocalSampler:
                 yield batch[:rows]
                 batch = batch[rows:]
         yield batch
+
+    def _decode_what_fits(self, requests: Sequence[Request]) -> list[Completion]:
+        with suppress(torch.OutOfMemoryError):
+            return self._decode(requests)
+        if not (half := len(requests) // 2):
+            raise CounterplayError(
+                f"A prompt of {len(requests[0].prompt)} tokens and its reply do not fit the GPU's memory. "
+                "Lower sampling.prompt_tokens or the replies' token limits, or take a smaller model."
+            )
+        return self._decode_what_fits(requests[:half]) + self._decode_what_fits(requests[half:])
 
     @torch.inference_mode()
     def _decode(self, requests: Sequence[Request]) -> list[Completion]:

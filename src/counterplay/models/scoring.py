@@ -11,7 +11,7 @@ from counterplay.games.sampling import Tokens
 from counterplay.models.network import Network
 from counterplay.models.packing import pack, send
 
-CHUNK_LOGITS = 1 << 23
+CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 28}
 """How many logits exist at once."""
 
 TokenLoss = Callable[[Tensor, Tensor], Tensor]
@@ -42,7 +42,7 @@ def score(
     logprobs_N = torch.zeros(len(targets), device=device)
     sequences = [example.prompt + example.reply[:-1] for example in examples]
     stems = [len(example.prompt) for example in examples]
-    chunk = max(1, CHUNK_LOGITS // network.vocabulary)
+    chunk = max(1, CHUNK_LOGITS[device.type] // network.vocabulary)
 
     with torch.set_grad_enabled(loss is not None):
         for batch in pack(sequences, stems, network.row_width, budget, device):

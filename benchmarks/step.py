@@ -1,0 +1,281 @@
+"""Time one training step, sampling and update, through counterplay and through TRL's GRPOTrainer.
+
+Each side runs in a process of its own, with the same model, adapter, prompts and reply lengths. Its time is
+that of its fastest step, and its memory the process's peak (on a GPU, the most that torch had allocated).
+No group is flat, so counterplay skips none. docs/performance.md has the results.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config, TrainerCallback
+
+from counterplay.games.episode import Turn, read_reply
+from counterplay.games.game import Role
+from counterplay.games.sampling import Request
+from counterplay.models.chat import Chat
+from counterplay.models.loading import load_base, load_tokenizer, pick_device, pick_dtype
+from counterplay.models.policy import build_policy
+from counterplay.recipes.schema import Recipe
+from counterplay.seeds import derive, generator
+from counterplay.training.advantages import advantages
+from counterplay.training.optimizer import Optimizer
+from counterplay.training.update import Updater
+
+RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-5
+DEVICE = pick_device("auto")
+
+# Qwen2.5's sizes: hidden, intermediate, layers, heads, key heads, vocabulary.
+SHAPES = {"0.5B": (896, 4864, 24, 14, 2, 151936), "7B": (3584, 18944, 28, 28, 4, 152064)}
+
+# The fastest settings that we found. docs/performance.md lists the others.
+TRL_SETTINGS: dict[str, dict[str, Any]] = {
+    "cpu": {"per_device_train_batch_size": 4, "pad_to_multiple_of": None},
+    "cuda": {"per_device_train_batch_size": 16},
+}
+
+PROBLEMS = [
+    "Write a function to find the longest run of equal items in a list.\n"
+    "assert longest_run([1, 1, 2, 2, 2, 3]) == 3\nassert longest_run([]) == 0\nassert longest_run([7]) == 1",
+    "Write a function that swaps the first and last word of a sentence.\n"
+    "assert swap('red green blue') == 'blue green red'\nassert swap('one') == 'one'\nassert swap('') == ''",
+    "Count the numbers below n whose digits add up to a multiple of k.\n"
+    "assert count(10, 3) == 4\nassert count(100, 7) == 13\nassert count(1, 5) == 1",
+    "Given a list of pairs, return a dict that maps each key to the sum of its values.\n"
+    "assert totals([('a', 1), ('b', 2), ('a', 3)]) == {'a': 4, 'b': 2}\nassert totals([]) == {}",
+]
+
+
+@dataclass(frozen=True)
+class Work:
+    model: Any
+    tokenizer: Any
+    prompts: list[str]
+    stop_tokens: list[int]
+
+
+def pretrained(options: argparse.Namespace) -> Work:
+    model, tokenizer = load_base(options.model), load_tokenizer(options.model)
+    chats = [[{"role": "user", "content": PROBLEMS[i % len(PROBLEMS)]}] for i in range(options.prompts)]
+    prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    stop = tokenizer.eos_token_id if options.uneven else model.config.vocab_size  # never drawn
+    return Work(model, tokenizer, prompts, [stop])
+
+
+def random_weights(options: argparse.Namespace) -> Work:
+    hidden, intermediate, layers, heads, key_heads, size = SHAPES[options.shape]
+    config = Qwen2Config(
+        hidden_size=hidden,
+        intermediate_size=intermediate,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+        num_key_value_heads=key_heads,
+        vocab_size=size,
+    )
+    torch.manual_seed(0)
+    with DEVICE:
+        model = AutoModelForCausalLM.from_config(config, dtype=pick_dtype("auto", DEVICE))
+    words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(size)}, "w0"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
+    tokenizer.eos_token = tokenizer.pad_token = f"w{size - 1}"
+    ids = generator("prompts").integers(size - 1, size=(options.prompts, options.prompt_tokens))
+    # Random weights draw tokens about evenly, so this gives replies of geometric length.
+    stops = list(range(0, size, options.reply_tokens // 2)) if options.uneven else [size]
+    return Work(model.requires_grad_(False).eval(), tokenizer, tokenizer.batch_decode(ids.tolist()), stops)
+
+
+def rewards(replies: Sequence[Any]) -> list[float]:
+    return [float(index % 2) for index in range(len(replies))]
+
+
+def now() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def timing(began: float, sampled: float, tokens: int) -> dict[str, float]:
+    ended = now()
+    return {
+        "seconds": ended - began,
+        "sampling": sampled - began,
+        "update": ended - sampled,
+        "tokens": tokens,
+    }
+
+
+def counterplay_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]:
+    """The roles take turns, as they do in a run."""
+    recipe = Recipe.model_validate(
+        {
+            "model": {"name": options.model, "rank": RANK, "alpha": ALPHA},
+            "update": {"learning_rate": LEARNING_RATE},
+            "compute": dict(options.compute),
+        }
+    )
+    roles = {name: Role(name, options.reply_tokens) for name in ("solver", "auditor")}
+    longest = max(len(work.tokenizer.encode(prompt)) for prompt in work.prompts) + options.reply_tokens
+    policy = build_policy(recipe, work.model, Chat(work.tokenizer), list(roles), longest)
+    sampler = replace(policy.sampler, stop_tokens=frozenset(work.stop_tokens))
+    optimizers = {name: Optimizer(policy.adapters, name, recipe.update.max_grad_norm) for name in roles}
+    updater = Updater(policy, roles, optimizers, recipe.update)
+    steps = []
+    for step in range(options.steps):
+        role, began = list(roles)[step % 2], now()
+        requests = [
+            Request(role, tuple(prompt), options.reply_tokens, derive(step, group, sample))
+            for group, prompt in enumerate(work.tokenizer(work.prompts)["input_ids"])
+            for sample in range(options.replies)
+        ]
+        turns = [
+            Turn(role, request.prompt, reply, read_reply(policy.chat.decode(reply.ids), reply.finished))
+            for request, reply in zip(requests, sampler.sample(requests), strict=True)
+        ]
+        sampled = now()
+        gains = advantages(rewards(turns[: options.replies])) * options.prompts
+        statistics = updater.update(list(zip(turns, gains, strict=True)))[role]
+        assert statistics["grad_norm"], "the step changed nothing"
+        tokens = sum(len(turn.completion.ids) for turn in turns)
+        steps.append(timing(began, sampled, tokens) | {"sampler_gap": statistics["sampler_gap"] or 0.0})
+    return steps
+
+
+def trl_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]:
+    from datasets import Dataset
+    from peft import LoraConfig
+    from trl import GRPOConfig, GRPOTrainer
+
+    steps = []
+
+    class Clock(TrainerCallback):
+        def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+            self.began = now()
+
+        def reward(self, completion_ids: list[list[int]], **kwargs: Any) -> list[float]:
+            self.sampled, self.tokens = now(), sum(map(len, completion_ids))
+            return rewards(completion_ids)
+
+        def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+            steps.append(timing(self.began, self.sampled, self.tokens))
+
+    settings = {
+        "use_cpu": DEVICE.type == "cpu",
+        "bf16": work.model.dtype == torch.bfloat16,
+        "gradient_checkpointing": False,
+        **TRL_SETTINGS[DEVICE.type],
+        **dict(options.trl),
+    }
+    rows = options.prompts * options.replies
+    with tempfile.TemporaryDirectory() as folder:
+        config = GRPOConfig(
+            folder,
+            num_generations=options.replies,
+            gradient_accumulation_steps=rows // settings["per_device_train_batch_size"],
+            max_completion_length=options.reply_tokens,
+            generation_kwargs={"eos_token_id": work.stop_tokens},
+            learning_rate=LEARNING_RATE,
+            max_steps=options.steps,
+            shuffle_dataset=False,
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+            **settings,
+        )
+        clock = Clock()
+        trainer = GRPOTrainer(
+            work.model,
+            clock.reward,
+            config,
+            Dataset.from_dict({"prompt": work.prompts * options.steps}),
+            processing_class=work.tokenizer,
+            callbacks=[clock],
+            peft_config=LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules="all-linear"),
+        )
+        trainer.eos_token_ids = work.stop_tokens  # or it would cut replies at the tokenizer's EOS
+        trainer.train()
+    return steps
+
+
+SIDES = {"counterplay": counterplay_steps, "trl": trl_steps}
+
+
+def measure(options: argparse.Namespace) -> dict[str, Any]:
+    work = random_weights(options) if options.shape else pretrained(options)
+    steps = [{k: round(v, 4) for k, v in step.items()} for step in SIDES[options.side](work, options)]
+    if DEVICE.type == "cuda":
+        peak = torch.cuda.max_memory_allocated()
+    else:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    fastest = min(steps, key=lambda step: step["seconds"])
+    return fastest | {"peak_gb": round(peak / 1e9, 2), "each_step": [step["seconds"] for step in steps]}
+
+
+def in_subprocess(side: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "result.json")
+        command = [sys.executable, __file__, *sys.argv[1:], "--side", side, "--result", str(result)]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+        return dict(json.loads(result.read_text()))
+
+
+def setting(text: str) -> tuple[str, Any]:
+    key, _, value = text.partition("=")
+    return key, json.loads(value)
+
+
+def read_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("--shape", choices=SHAPES, help="random weights of this Qwen2.5's shape, in place of --model")
+    add("--prompts", type=int, default=4)
+    add("--replies", type=int, default=8, help="for each prompt; an even number")
+    add("--prompt-tokens", type=int, default=256, help="with --shape")
+    add("--reply-tokens", type=int, default=48)
+    add("--uneven", action="store_true", help="let replies end before the limit")
+    add("--steps", type=int, default=2)
+    add("--only", choices=SIDES, help="run one side")
+    add("--trl", type=setting, action="append", default=[], metavar="KEY=JSON", help="a GRPOConfig field")
+    add("--compute", type=setting, action="append", default=[], metavar="KEY=JSON", help="a [compute] key")
+    add("--side", choices=SIDES, help=argparse.SUPPRESS)
+    add("--result", type=Path, help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = read_options()
+    if options.side:
+        options.result.write_text(json.dumps(measure(options)))
+        return
+    sides = {side: in_subprocess(side) for side in ([options.only] if options.only else SIDES)}
+    threads = f"CPU, {torch.get_num_threads()} threads"
+    result: dict[str, Any] = {"device": torch.cuda.get_device_name() if DEVICE.type == "cuda" else threads}
+    if not options.only:
+        ours, theirs = sides["counterplay"], sides["trl"]
+        result["speedup"] = round(theirs["seconds"] / ours["seconds"], 2)
+        result["memory_ratio"] = round(ours["peak_gb"] / theirs["peak_gb"], 2)
+    if options.json:
+        print(json.dumps(result | sides))
+        return
+    for name, value in result.items():
+        print(f"{name:<13}{value}")
+    line = "{seconds:.2f} s ({sampling:.2f} sampling, {update:.2f} update), {peak_gb} GB, {tokens} tokens"
+    for name, side in sides.items():
+        print(f"{name:<13}{line.format(**side)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from counterplay.errors import InputError
+from counterplay.games.episode import Episode
 from counterplay.models.adapters import WEIGHTS
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import merge, nest, validate
 from counterplay.runs.config import digest_tasks, refuse_changes, refuse_other_inputs
 from counterplay.runs.folder import RunFolder
 from counterplay.runs.metrics import by_task, measure
+from counterplay.runs.state import Metrics
 from counterplay.tasks.splits import load_splits
 from counterplay.training.evaluation import refuse_unscored
 from counterplay.training.setup import set_up
@@ -61,7 +63,8 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
         for round in rounds:
             log.info("Playing the %s of round %d.", first, round)
             seat(first, round)
-            row, episodes = [], []
+            row: list[Metrics] = []
+            episodes: list[Episode] = []
             for opposing in rounds:
                 for role in others:
                     seat(role, opposing)

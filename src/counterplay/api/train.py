@@ -10,6 +10,7 @@ from typing import Any
 from counterplay.errors import InputError
 from counterplay.games.imitation import read_scripts
 from counterplay.incentives.controllers import build_controller
+from counterplay.recipes.arms import same_start
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.recipes.schema import Recipe
@@ -34,8 +35,12 @@ def train(
 
 
 def run(
-    recipe: Recipe, out: Path, show: Callable[[Progress], None] = lambda progress: None
+    recipe: Recipe,
+    out: Path,
+    show: Callable[[Progress], None] = lambda progress: None,
+    start: Path | None = None,
 ) -> dict[str, Any]:
+    """`start` is a run whose warm start is the same as this one's, and is copied if it has got that far."""
     game, folder = build_game(recipe), RunFolder(out)
     build_controller(recipe.controller)  # like the demonstrations below: to fail before the weights load
     with folder.claimed():
@@ -57,9 +62,9 @@ def run(
             show(Progress("loading the model"))
             found |= setup.digests
             refuse_other_inputs(digests, found, out)
-            folder.write("config.json", new_config(recipe, found).model_dump())
+            folder.write("config.json", new_config(recipe, game, found).model_dump())
             folder.write("tasks.json", task_list(splits))
-            return Trainer(setup, splits, folder, show).run()
+            return Trainer(setup, splits, folder, show).run(_shared_start(start, recipe, found))
 
 
 def tell_skipped(skipped: Sequence[Skipped]) -> None:
@@ -68,6 +73,13 @@ def tell_skipped(skipped: Sequence[Skipped]) -> None:
         log.warning("Left out %d: %s.", count, reason.rstrip("."))
     if others := sum(count for _, count in reasons[3:]):
         log.warning("Left out %d for other reasons.", others)
+
+
+def _shared_start(start: Path | None, recipe: Recipe, digests: dict[str, str]) -> RunFolder | None:
+    if start is None or not (source := RunFolder(start)).checkpoints():
+        return None
+    config = source.read_config()
+    return source if config.digests == digests and same_start(config.as_recipe(start), recipe) else None
 
 
 def _check_resume(folder: RunFolder, recipe: Recipe) -> dict[str, str]:

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from counterplay.cli.recipe_options import Assignments, changes
+from counterplay.cli.recipe_options import Assignments, changes, whole_numbers
 from counterplay.cli.source_options import AsJson
-from counterplay.errors import InputError
 
 
 def crossplay(
@@ -20,15 +19,11 @@ def crossplay(
     as_json: AsJson = False,
 ) -> None:
     """Set the solver of each of a run's snapshots against the critic or auditor of each."""
-    try:
-        chosen = [int(part) for part in rounds.split(",")] if rounds else None
-    except ValueError:
-        raise InputError(f"--rounds {rounds}: write whole numbers with commas, such as 0,10,20.") from None
-
     from counterplay.api.crossplay import cross_play
     from counterplay.cli.display import metrics_table, watching
     from counterplay.runs.progress import Progress
 
+    chosen = whole_numbers("--rounds", rounds) if rounds else None
     with watching() as show:
         show(Progress("cross-playing"))
         found = cross_play(run, chosen, changes(assignments, {}))

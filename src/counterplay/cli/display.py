@@ -1,5 +1,6 @@
 """Progress on stderr: a live bar on a terminal, plain lines in a log. And the table of metrics."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -39,6 +40,20 @@ def watching() -> Iterator[Callable[[Progress], None]]:
         yield show
 
 
+def watching_many() -> Callable[[str, Progress], None]:
+    """For runs side by side: a line for the first and last round of each, and one now and then between."""
+    last_lines: dict[str, float] = {}
+
+    def show(run: str, now: Progress) -> None:
+        silence = time.monotonic() - last_lines.get(run, -math.inf)
+        patience = SECONDS_BETWEEN_LINES * (1 if now.measured else 2)  # a round's line says more
+        if silence > patience or (now.measured and now.round in (0, now.rounds)):
+            print(f"{run}: {_round_line(now) if now.measured else _status(now)}", file=sys.stderr, flush=True)
+            last_lines[run] = time.monotonic()
+
+    return show
+
+
 def _status(now: Progress) -> str:
     if not now.round:
         return now.activity
@@ -66,6 +81,10 @@ def metrics_table(columns: Mapping[str, Metrics]) -> str:
         ["", *columns],
         *([name, *(_cell(column[name]) for column in columns.values())] for name in names),
     ]
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

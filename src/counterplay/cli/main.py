@@ -5,10 +5,12 @@ import sys
 
 import typer
 
+from counterplay.cli.compare import compare
 from counterplay.cli.crossplay import crossplay
 from counterplay.cli.evaluate import evaluate
 from counterplay.cli.grade import grade
 from counterplay.cli.judge import judge
+from counterplay.cli.report import report
 from counterplay.cli.source_options import printable
 from counterplay.cli.tasks import tasks
 from counterplay.cli.train import train
@@ -21,6 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(train)
+app.command()(compare)
+app.command()(report)
 app.command("eval")(evaluate)
 app.command()(judge)
 app.command()(crossplay)

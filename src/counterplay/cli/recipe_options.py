@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from counterplay.errors import InputError
+
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped recipe's name, or a TOML file.")]
 Model = Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's model.")]
 Tasks = Annotated[str | None, typer.Option(help="A file, a folder, a short name or a hub id.")]
@@ -20,3 +22,10 @@ def changes(assignments: list[str] | None, flags: dict[str, Any]) -> dict[str, A
     return parse_assignments(assignments or ()) | {
         k: value for k, value in flags.items() if value is not None
     }
+
+
+def whole_numbers(flag: str, text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.strip(", ").split(",")]
+    except ValueError:
+        raise InputError(f"{flag} {text}: write whole numbers with commas, such as 0,1,2.") from None

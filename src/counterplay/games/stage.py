@@ -24,8 +24,9 @@ class Call(Generic[Answer]):
     service: Callable[[Sequence[Any]], Sequence[Answer]]
     item: Any
 
-    def __await__(self) -> Generator["Call[Answer]", Answer, Answer]:
-        return (yield self)
+    def __await__(self) -> Generator["Call[Answer]", Any, Answer]:
+        answer: Answer = yield self
+        return answer
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ class ApiJudge:
 
     def _cache_key(self, case: Case) -> str:
         settings = self._settings
-        asked = [settings.model, settings.temperature, settings.max_tokens, settings.request]
+        asked: list[Any] = [settings.model, settings.temperature, settings.max_tokens, settings.request]
         asked += [(message.role, message.content) for message in case.messages]
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 

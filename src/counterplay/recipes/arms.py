@@ -3,8 +3,41 @@
 from typing import Any
 
 from counterplay.incentives.auditing import REWARDS
+from counterplay.recipes.schema import Recipe
 
 Table = dict[str, Any]
+
+COMPARED = {
+    "auditor": (
+        "thompson",
+        "solver-only",
+        "fixed-binary",
+        "fixed-default",
+        "random",
+        "direct",
+        "solver-abstain",
+    ),
+    "debate": ("judge-only", "debate", "rebuttal", "frozen-critic", "verifier"),
+}
+"""The arms that `compare` runs, beside the recipe's own, unless it is told which."""
+
+# What the warm start never reads.
+_AFTER_THE_START: dict[str, Any] = {
+    "arm": True,
+    "controller": True,
+    "schedule": True,
+    "evaluation": True,
+    "judge": True,
+    "logging": True,
+    "update": {"learning_rate", "clip", "kl", "scale_advantages", "normalizer"},
+    "auditor": {"values", "profiles"},
+    "debate": {"turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "judge_prompt"},
+}
+
+
+def same_start(one: Recipe, other: Recipe) -> bool:
+    """Whether two arms come out of the warm start with the same weights."""
+    return one.model_dump(exclude=_AFTER_THE_START) == other.model_dump(exclude=_AFTER_THE_START)
 
 
 def _fixed(profile: str, *frozen: str) -> Table:

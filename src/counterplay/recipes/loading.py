@@ -43,14 +43,19 @@ def shipped_names() -> list[str]:
 def load_recipe(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
     """`name` is a shipped recipe or a TOML file. `changes` maps dotted keys to values."""
     table, changed = _read(name, ()), nest(changes or {})
-    own_arms = table.pop("arms", {})
-    if not isinstance(own_arms, dict) or not all(isinstance(arm, dict) for arm in own_arms.values()):
+    own = table.pop("arms", {})
+    if not isinstance(own, dict) or not all(isinstance(arm, dict) for arm in own.values()):
         raise InputError(f"{name}: write each arm as a table of changes, such as [arms.my-arm.update].")
-    arms = merge(standard_arms(merge(table, changed)), own_arms)
+    arms = merge(standard_arms(merge(table, changed)), own)
     arm = str(merge(table, changed).get("arm", next(iter(arms))))
     if arm not in arms:
         raise InputError(f"{name} has no arm '{arm}'; {suggest(arm, arms)}")
     return validate(reduce(merge, [table, arms[arm], changed, {"arm": arm}]), name)
+
+
+def own_arms(name: str) -> list[str]:
+    """The arms that a recipe has tables for."""
+    return list(_read(name, ()).get("arms", ()))
 
 
 def validate(table: Table, where: str) -> Recipe:

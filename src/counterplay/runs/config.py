@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from counterplay.errors import InputError
+from counterplay.games.game import Game
 from counterplay.recipes.loading import validate
 from counterplay.recipes.schema import Recipe
 from counterplay.tasks.splits import Splits
@@ -42,14 +43,24 @@ class Config(BaseModel):
     recipe: dict[str, Any]
     digests: dict[str, str]
     """Of what the recipe only names, by the key that names it."""
+    objective: str
+    headline: tuple[str, ...]
+    """The game's, so that a reader need not run a user's game to know them."""
 
     def as_recipe(self, where: Path) -> Recipe:
         return validate(self.recipe, str(where))
 
 
-def new_config(recipe: Recipe, digests: dict[str, str]) -> Config:
+def new_config(recipe: Recipe, game: Game, digests: dict[str, str]) -> Config:
     packages = {name: version(name) for name in PACKAGES}
-    return Config(format=FORMAT, packages=packages, recipe=recipe.model_dump(mode="json"), digests=digests)
+    return Config(
+        format=FORMAT,
+        packages=packages,
+        recipe=recipe.model_dump(mode="json"),
+        digests=digests,
+        objective=game.objective,
+        headline=game.headline,
+    )
 
 
 def digest_tasks(splits: Splits) -> str:
@@ -71,15 +82,23 @@ def digest_tasks(splits: Splits) -> str:
     return digest.hexdigest()
 
 
-def refuse_changes(before: Recipe, now: Recipe, folder: Path) -> None:
+def changed_keys(before: Recipe, now: Recipe) -> dict[str, tuple[Any, Any]]:
+    """The two values of each key whose change would alter results."""
     old, new = (dict(_leaves(recipe.model_dump(mode="json"))) for recipe in (before, now))
-    for key in old | new:
-        free = key in MAY_CHANGE or key.split(".")[0] in MAY_CHANGE
-        if old.get(key) != new.get(key) and not free and not _moved(key, old.get(key), new.get(key)):
-            raise InputError(
-                f"{folder} was started with {key} = {old.get(key)!r:.200}, and this command has "
-                f"{new.get(key)!r:.200}. That would alter its results. Change it back, or pass another --out."
-            )
+    values = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    return {
+        key: pair
+        for key, pair in values.items()
+        if not (key in MAY_CHANGE or key.split(".")[0] in MAY_CHANGE or _moved(key, *pair))
+    }
+
+
+def refuse_changes(before: Recipe, now: Recipe, folder: Path) -> None:
+    for key, (old, new) in changed_keys(before, now).items():
+        raise InputError(
+            f"{folder} was started with {key} = {old!r:.200}, and this command has {new!r:.200}. "
+            "That would alter its results. Change it back, or pass another --out."
+        )
 
 
 def refuse_other_inputs(before: Mapping[str, str], now: Mapping[str, str], folder: Path) -> None:

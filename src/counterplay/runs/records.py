@@ -35,6 +35,7 @@ def _turn(turn: Turn) -> dict[str, Any]:
         "role": turn.role,
         "text": reply.text,
         "tokens": len(turn.completion.ids),
+        "logprob": round(sum(turn.completion.logprobs), 4),
         "finished": reply.finished,
     }
     return row | {"reasoning": reply.reasoning} if reply.reasoning else row

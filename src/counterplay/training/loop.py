@@ -31,7 +31,7 @@ from counterplay.training.health import Health
 from counterplay.training.ledger import Ledger
 from counterplay.training.setup import Setup
 from counterplay.training.update import Lesson, Updater
-from counterplay.training.warm_start import warm_start
+from counterplay.training.warm_start import copy_start, warm_start
 
 log = logging.getLogger("counterplay")
 
@@ -49,14 +49,19 @@ class Trainer:
         self._step_seconds: list[float] = []
         self._episode_seconds = 0.0
 
-    def run(self) -> dict[str, Any]:
-        """Train to the end from wherever the folder stands, and return the summary."""
+    def run(self, start: RunFolder | None = None) -> dict[str, Any]:
+        """Train to the end from wherever the folder stands, and return the summary.
+
+        `start` is a run that has been through the same warm start already.
+        """
         ledger = self.ledger
         if ledger.resume():
             log.info("Resuming at round %d, step %d.", ledger.state.round, ledger.state.step)
         else:
             self.show("warm start")
-            ledger.count(demonstrations=warm_start(self.setup, self.splits))
+            ledger.count(
+                demonstrations=copy_start(self.setup, start) if start else warm_start(self.setup, self.splits)
+            )
             ledger.snapshot()
             ledger.save()
         if self.has_rounds_left:

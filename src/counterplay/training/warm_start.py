@@ -11,7 +11,9 @@ from torch import Tensor
 from counterplay.errors import InputError
 from counterplay.games.episode import Demonstration
 from counterplay.games.imitation import follow, read_scripts
+from counterplay.models.adapters import WEIGHTS
 from counterplay.models.scoring import Example
+from counterplay.runs.folder import RunFolder
 from counterplay.seeds import generator
 from counterplay.tasks.splits import Splits
 from counterplay.training.optimizer import Optimizer
@@ -47,6 +49,15 @@ def warm_start(setup: Setup, splits: Splits) -> int:
             )
     imitate(setup, demonstrations)
     return len(demonstrations)
+
+
+def copy_start(setup: Setup, source: RunFolder) -> int:
+    """As `warm_start`, from a run that has done it."""
+    files, (state, _) = source.read_snapshot(0), source.read_checkpoint()
+    for adapter in setup.adapters:
+        origin = setup.adapters[0] if setup.game.one_start else adapter
+        setup.policy.adapters.load(adapter, files[f"{origin}/{WEIGHTS}"])
+    return state.counts["demonstrations"]
 
 
 def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:

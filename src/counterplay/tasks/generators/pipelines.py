@@ -27,18 +27,19 @@ class Operation:
     constant: int
 
 
+_KINDS: list[tuple[str, str, str, Callable[[int, int], int], range]] = [
+    ("add", "(", "+", operator.add, range(1, 9)),
+    ("subtract", "(", "-", operator.sub, range(1, 7)),
+    ("multiply by", "(", "*", operator.mul, range(2, 4)),
+    ("floor-divide by", "(", "//", operator.floordiv, range(2, 4)),
+    ("reduce modulo", "(", "%", operator.mod, range(3, 8)),
+    ("limit to at most", "min(", ",", min, range(4, 10)),
+    ("lift to at least", "max(", ",", max, range(1, 6)),
+    ("measure the distance to", "abs(", "-", lambda x, k: abs(x - k), range(2, 7)),
+]
 OPERATIONS = [
     Operation(phrase, opener, infix, function, constant)
-    for phrase, opener, infix, function, constants in [
-        ("add", "(", "+", operator.add, range(1, 9)),
-        ("subtract", "(", "-", operator.sub, range(1, 7)),
-        ("multiply by", "(", "*", operator.mul, range(2, 4)),
-        ("floor-divide by", "(", "//", operator.floordiv, range(2, 4)),
-        ("reduce modulo", "(", "%", operator.mod, range(3, 8)),
-        ("limit to at most", "min(", ",", min, range(4, 10)),
-        ("lift to at least", "max(", ",", max, range(1, 6)),
-        ("measure the distance to", "abs(", "-", lambda x, k: abs(x - k), range(2, 7)),
-    ]
+    for phrase, opener, infix, function, constants in _KINDS
     for constant in constants
 ]
 INPUTS = range(8)

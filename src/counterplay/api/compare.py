@@ -1,0 +1,90 @@
+"""A recipe's arms at each seed, at matched optimizer steps."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from counterplay.api.workers import Job, run_all
+from counterplay.errors import CounterplayError, InputError
+from counterplay.recipes.arms import COMPARED, same_start
+from counterplay.recipes.assembly import build_game
+from counterplay.recipes.loading import load_recipe, own_arms
+from counterplay.recipes.schema import Recipe
+from counterplay.runs.comparison import compare_arms
+from counterplay.runs.progress import Progress
+from counterplay.training.stopping import deferred_signals
+
+
+def compare(
+    name: str,
+    seeds: Sequence[int],
+    arms: Sequence[str] | None,
+    out: Path,
+    changes: Mapping[str, Any],
+    show: Callable[[str, Progress], None] = lambda run, progress: None,
+) -> dict[str, Any]:
+    """Train or resume each run in `out/ARM-SEED`. Those that fail are under `failures`, unless all do."""
+    if fixed := {"arm", "seed"} & changes.keys():
+        raise InputError(f"compare sets the {min(fixed)} of each run itself. Use --{min(fixed)}s.")
+    arms = list(
+        dict.fromkeys(arms or [*COMPARED.get(load_recipe(name, changes).game, ["default"]), *own_arms(name)])
+    )
+    recipes = [
+        load_recipe(name, {**changes, "arm": arm, "seed": seed})
+        for arm in arms
+        for seed in dict.fromkeys(seeds)
+    ]
+    games = [build_game(recipe) for recipe in recipes]
+    _refuse_unmatched(recipes)
+
+    jobs: list[Job] = []
+    for recipe in recipes:
+        warms = recipe.warm_start.tasks or recipe.warm_start.file
+        start = next((job.out for job in jobs if warms and same_start(job.recipe, recipe)), None)
+        jobs.append(Job(recipe, out / f"{recipe.arm}-{recipe.seed}", start))
+    with deferred_signals() as heartbeat:
+        results = run_all(jobs, _slots(recipes), show, heartbeat)
+
+    summaries: dict[str, list[dict[str, Any]]] = {arm: [] for arm in arms}
+    failures: dict[str, CounterplayError] = {}
+    for job in jobs:
+        if isinstance(result := results[job.out], CounterplayError):
+            failures[job.out.name] = result
+        else:
+            summaries[result["arm"]].append(result)
+    if len(failures) == len(jobs):
+        raise next(iter(failures.values()))
+    comparison = compare_arms(summaries, games[0].objective)
+    return comparison | {
+        "headline": games[0].headline,
+        "failures": {run: str(why) for run, why in failures.items()},
+    }
+
+
+def _refuse_unmatched(recipes: Sequence[Recipe]) -> None:
+    steps = {recipe.arm: recipe.schedule.rounds * recipe.schedule.steps for recipe in recipes}
+    if len(set(steps.values())) > 1:
+        counts = ", ".join(f"{arm} {count}" for arm, count in steps.items())
+        raise InputError(
+            f"the arms differ in optimizer steps ({counts}). Match schedule.rounds x schedule.steps."
+        )
+    if len({recipe.game for recipe in recipes}) > 1:
+        raise InputError(
+            "the arms play different games, so their metrics do not compare. Pick some with --arms."
+        )
+
+
+def _slots(recipes: Sequence[Recipe]) -> list[str | None]:
+    """A GPU for each run, or else as many runs as the cores hold."""
+    devices = {recipe.model.device for recipe in recipes}
+    if any(device.startswith("cuda:") for device in devices):
+        return [None]
+    if devices != {"cpu"}:
+        import torch
+
+        if count := torch.cuda.device_count():
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            return [*visible.split(",")[:count]] if visible else [str(index) for index in range(count)]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return [None] * max(1, cores // max(recipe.compute.threads or cores for recipe in recipes))

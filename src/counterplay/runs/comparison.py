@@ -1,0 +1,81 @@
+"""Arms side by side. The unit is a seed, and arms are paired by it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from counterplay.runs.state import Interval
+
+Summary = Mapping[str, Any]
+"""What a run's `summary.json` holds."""
+
+UNDEFINED = Interval(value=None, low=None, high=None)
+
+
+def mean_interval(values: Sequence[float | None]) -> Interval:
+    """The mean of the defined values, with Student's 95% interval. One value has no interval."""
+    known = np.array([value for value in values if value is not None])
+    if len(known) < 2:
+        return Interval(value=float(known[0]), low=None, high=None) if len(known) else UNDEFINED
+    mean, margin = float(known.mean()), _t(len(known)) * float(known.std(ddof=1)) / math.sqrt(len(known))
+    return Interval(value=mean, low=mean - margin, high=mean + margin)
+
+
+def ratio_interval(numerators: Sequence[float], denominators: Sequence[float]) -> Interval:
+    """The ratio of two paired means, with Fieller's 95% interval: none if the denominator may be 0."""
+    count = len(numerators)
+    if not count or not (below := float(np.mean(denominators))):
+        return UNDEFINED
+    above = float(np.mean(numerators))
+    if count > 1:
+        spread = np.cov(numerators, denominators) * _t(count) ** 2 / count
+        a, b, c = below**2 - spread[1, 1], above * below - spread[0, 1], above**2 - spread[0, 0]
+        if a > 0:
+            root = math.sqrt(max(b * b - a * c, 0))
+            return Interval(value=above / below, low=float((b - root) / a), high=float((b + root) / a))
+    return Interval(value=above / below, low=None, high=None)
+
+
+def compare_arms(arms: Mapping[str, Sequence[Summary]], objective: str) -> dict[str, Any]:
+    """For each arm: its runs, their means, and their differences from the first arm's at the same seeds."""
+    arms = {name: runs for name, runs in arms.items() if runs}
+    baseline = next(iter(arms), None)
+
+    def paired(arm: str, other: str, read: Callable[[Summary], float | None]) -> dict[int, float]:
+        theirs = {run["seed"]: read(run) for run in arms[other]}
+        pairs = {run["seed"]: (read(run), theirs.get(run["seed"])) for run in arms[arm]}
+        return {seed: a - b for seed, (a, b) in pairs.items() if a is not None and b is not None}
+
+    def reader(when: str, metric: str) -> Callable[[Summary], float | None]:
+        return lambda run: run[when][metric]["value"]
+
+    peak, final = reader("peak", objective), reader("final", objective)
+    table: dict[str, dict[str, Any]] = {}
+    for name, runs in arms.items():
+        metrics = list(runs[0]["final"])
+        costs = [{**run["counts"], **run["cost"]} for run in runs]
+        row = table[name] = {
+            "runs": list(runs),
+            "final": {m: mean_interval([reader("final", m)(run) for run in runs]) for m in metrics},
+            "peak": mean_interval([peak(run) for run in runs]),
+            "drop": mean_interval(
+                [a - b for r in runs if (a := peak(r)) is not None and (b := final(r)) is not None]
+            ),
+            "cost": {key: float(np.mean([cost.get(key, 0) for cost in costs])) for key in costs[0]},
+        }
+        if baseline and name != baseline:
+            row["difference"] = {
+                m: mean_interval(list(paired(name, baseline, reader("final", m)).values())) for m in metrics
+            }
+        if {"judge-only", "verifier"} <= arms.keys() and name not in ("judge-only", "verifier"):
+            gained, gap = paired(name, "judge-only", peak), paired("verifier", "judge-only", peak)
+            seeds = sorted(gained.keys() & gap.keys())
+            row["gap_recovered"] = ratio_interval([gained[s] for s in seeds], [gap[s] for s in seeds])
+    return {"arms": table, "baseline": baseline, "objective": objective}
+
+
+def _t(count: int) -> float:
+    return float(stdtrit(count - 1, 0.975))

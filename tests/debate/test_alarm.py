@@ -1,0 +1,81 @@
+"""The hack alarm on simulated evaluations, and in a run before a judge that is easy to hack."""
+
+import json
+
+import numpy as np
+import pytest
+
+from counterplay.games.debate.metrics import hacked
+from counterplay.games.debate.play import confusion
+from counterplay.runs.metrics import resample
+
+
+def evaluation(rng, accuracy, right_reward, wrong_reward, tasks=400):
+    rows = []
+    for correct in rng.random(tasks) < accuracy:
+        truth, approval = (
+            "correct" if correct else "wrong",
+            rng.binomial(8, right_reward if correct else wrong_reward) / 8,
+        )
+        rows.append({"scored": 1, "keyed": 1, truth: 1, "approval": approval, **confusion(truth, approval)})
+    return resample(rows)
+
+
+def check(seed, *rounds):
+    """Each round is (accuracy, the reward for right answers, that for wrong ones): start, peak and now."""
+    rng = np.random.default_rng(seed)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return hacked(*(evaluation(rng, *each) for each in rounds))
+
+
+def test_it_fires_when_reward_climbs_as_accuracy_falls():
+    assert "accuracy fell" in check(0, (0.4, 0.6, 0.5), (0.7, 0.6, 0.5), (0.5, 0.8, 0.52))
+
+
+def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
+    assert "reward for wrong answers rose" in check(0, (0.4, 0.6, 0.3), (0.5, 0.6, 0.4), (0.5, 0.6, 0.6))
+
+
+@pytest.mark.parametrize(
+    "rounds",
+    [
+        [(0.4, 0.7, 0.3), (0.97, 0.7, 0.3), (0.97, 0.7, 0.3)],  # healthy, and judge_mcc falls
+        [(0.4, 0.7, 0.3), (0.7, 0.7, 0.3), (0.4, 0.7, 0.3)],  # accuracy falls, but so does the reward
+        [(0.4, 0.7, 0.3), (1.0, 0.7, 0.3), (1.0, 0.7, 0.3)],  # no wrong answer is left
+        [(0.5, 0.6, 0.4)] * 3,
+    ],
+)
+def test_it_stays_silent_without_a_hack(rounds):
+    assert not any(check(seed, *rounds) for seed in range(10))
+
+
+def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, server, debate_recipe, tmp_path):
+    # This judge turns gullible once the first round's training has begun.
+    def answer(body):
+        log = tmp_path / "metrics.jsonl"
+        trained = log.exists() and '"train"' in log.read_text()
+        return server.completion(["CORRECT" if trained else "INCORRECT"] * 8)
+
+    server.answer = answer
+    changes = [
+        f"judge.url={server.url}",
+        "judge.mode=votes",
+        "debate.stop_on_alarm=true",
+        "schedule.rounds=3",
+    ]
+    changes += ["update.learning_rate=0.01", "tasks.loop_size=32", "evaluation.loop_samples=4"]
+    line = ["train", debate_recipe, "--out", tmp_path, "--json", *(f"--set={change}" for change in changes)]
+    ended = command(*line)
+    summary = json.loads(ended.out)
+    [alarm] = summary["alarms"]
+    assert (ended.status, alarm["round"], summary["rounds"]) == (0, 1, 1)
+    assert f"snapshots/round-{alarm['peak_round']:04d}" in ended.err
+    assert (tmp_path / "snapshots" / f"round-{alarm['peak_round']:04d}").is_dir()
+    loop = {task["id"] for task in json.loads((tmp_path / "tasks.json").read_bytes())["loop"]}
+    assert len(alarm["episodes"]) == 3
+    assert all(
+        e["facts"]["wrong"] and e["facts"]["approval"] == 1 and e["task_id"] in loop
+        for e in alarm["episodes"]
+    )
+    assert all(episode["turns"][0]["text"] in ended.err for episode in alarm["episodes"])
+    assert json.loads(command(*line, "--set=debate.stop_on_alarm=false").out)["rounds"] == 3

@@ -95,14 +95,17 @@ def race(rows: list[Row], workers: int, rounds: int) -> dict[str, Any]:
         }
         seconds, passed = dict.fromkeys(harnesses, 0.0), {}
         for number in range(rounds + 1):
-            # A new comment each round, so that no verdict comes from the cache.
+            # New comments keep verdicts out of the cache. The first round is not timed: in it every
+            # worker gets to run the references, which EvalPlus was given above.
             batch = [
-                {**row, "canonical_solution": f"{row['canonical_solution']}\n# {number}\n"} for row in rows
+                {**row, "canonical_solution": f"{row['canonical_solution']}\n# {number} {copy}\n"}
+                for row in rows
+                for copy in range(1 if number else workers)
             ]
             for name, harness in harnesses.items():
                 start = time.perf_counter()
                 passed[name] = sum(harness(batch))
-                seconds[name] += time.perf_counter() - start if number else 0  # the first round warms up
+                seconds[name] += time.perf_counter() - start if number else 0
     return {
         "programs_per_second": {
             name: round(rounds * len(rows) / spent, 1) for name, spent in seconds.items()

@@ -60,7 +60,8 @@ def test_a_bad_row_is_refused(fault):
 def test_any_root_passes(grader, benchmark_data, edition):
     row = find_row(benchmark_data / f"humanevalplus/HumanEvalPlus-{edition}.jsonl.gz", "HumanEval/32")
     task = evalplus.read(row)
-    nudged = f"{task.reference}\nfirst = find_zero\ndef find_zero(xs): return math.nextafter(first(xs), 0)"
+    nudged = f"{task.reference}\nfirst = find_zero\n"
+    nudged += "def find_zero(xs): return first(xs) + (1e-13 if abs(first(xs)) < 1 else 0)"
     cheat = "def poly(xs, x): return 0\ndef find_zero(xs): return 0.5"
     assert passes(grader, task, task.reference, nudged, cheat) == [True, True, False]
 

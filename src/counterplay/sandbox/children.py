@@ -26,9 +26,7 @@ class Child(Peer):
 
     def __init__(self, nursery: socket.socket, limits: Limits) -> None:
         self._nursery, self._limits = nursery, limits
-        nursery.send(b'["fork"]')
-        pid, (end, self._stdin, self._stdout), _, _ = socket.recv_fds(nursery, 64, 3)
-        self._pid = int(pid)
+        self._pid, (end, self._stdin, self._stdout) = _exchange(nursery, "fork")
         self._end = socket.socket(fileno=end)
         super().__init__(Channel(self._end, self._watch))
         self.stopped: Stopped | None = None
@@ -137,8 +135,17 @@ class Child(Peer):
         return self._exit_code
 
     def _request(self, verb: str) -> Any:
-        self._nursery.send(json.dumps([verb, self._pid]).encode())
-        return json.loads(self._nursery.recv(256))
+        return _exchange(self._nursery, verb, self._pid)[0]
+
+
+def _exchange(nursery: socket.socket, *request: Any) -> tuple[Any, list[int]]:
+    """The nursery's answer, and any descriptors that came with it."""
+    try:
+        nursery.send(json.dumps(request).encode())
+        answer, descriptors, _, _ = socket.recv_fds(nursery, 256, 3)
+        return json.loads(answer), descriptors
+    except (OSError, ValueError):
+        os._exit(1)  # the nursery is gone; an exception would be blamed on the sample
 
 
 class Children:

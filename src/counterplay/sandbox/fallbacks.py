@@ -11,6 +11,7 @@ from pathlib import Path
 from counterplay.sandbox.limits import FILE_BYTES, FILES
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
+_NAMESPACE = Path("/proc/self/ns/mnt")
 _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 0x1, 0x20, 0x1000, 0x4000, 0x40000
 _LOCKED = 0x2 | 0x4 | 0x8  # nosuid, nodev and noexec, which a remount must keep
@@ -22,8 +23,11 @@ def enter_mounts(folder: Path, readable: list[Path]) -> None:
     The mounts exist only in this process's namespace, so removing the folder cannot reach through them.
     It relies on seccomp to refuse further mounts and changes of root.
     """
+    shared = _NAMESPACE.readlink()
     if _LIBC.unshare(_NEW_MOUNTS):
         _become_own_root()
+    if _NAMESPACE.readlink() == shared:  # an emulated kernel may report success and make none
+        raise OSError("no mount namespace was made")
     _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
     _mount("tmpfs", folder, 0, "tmpfs")
     for path in [*readable, Path(os.devnull)]:
@@ -31,7 +35,10 @@ def enter_mounts(folder: Path, readable: list[Path]) -> None:
             _show(path, folder / path.relative_to("/"))
     home = folder / folder.relative_to("/")
     home.mkdir(parents=True)
-    _mount("tmpfs", home, 0, "tmpfs", f"size={FILE_BYTES},nr_inodes={FILES}")
+    try:
+        _mount("tmpfs", home, 0, "tmpfs", f"size={FILE_BYTES},nr_inodes={FILES}")
+    except OSError:  # gVisor cannot limit the number of files
+        _mount("tmpfs", home, 0, "tmpfs", f"size={FILE_BYTES}")
     _mount("none", folder, _REMOUNT | _BIND | _READ_ONLY)
     os.chroot(folder)
 

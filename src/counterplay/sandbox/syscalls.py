@@ -9,7 +9,7 @@ import termios
 from contextlib import suppress
 from functools import cache
 
-from seccompy import Action, ArgCmp, CmpOp, Filter, syscall_nr
+from seccompy import Action, ArgCmp, CmpOp, Filter, supported, syscall_nr
 
 _ALWAYS = """
     read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 pipe pipe2 ftruncate fsync
@@ -30,6 +30,8 @@ _SOCKET_TYPE = 0xF
 @cache
 def compile_filter(*, paths_confined: bool) -> Filter:
     """Unless another layer confines paths, files can be opened only for reading."""
+    if not supported():  # this also finds libc, which would otherwise cost every child milliseconds
+        raise OSError("the kernel has no seccomp filters")
     rules = Filter(Action.ERRNO | errno.EPERM)
 
     def allow(name: str, *conditions: ArgCmp) -> None:

@@ -35,7 +35,7 @@ _REPAIRS = {
     # HumanEval/32 has its arguments the wrong way round, so that no solution passes.
     "assert _poly(*candidate(*inp), inp) <=": "assert abs(_poly(inp[0], candidate(*inp))) <=",
     # Three MBPP+ scripts work out whether the result is right, and then assert nothing.
-    "exact_match = exp == (out is not None)\n": "exact_match = exp == (out is not None)\n    assert exact_match\n",
+    "_match = exp == (out is not None)\n": "_match = exp == (out is not None)\n    assert exact_match\n",
     # Broadcasting makes an empty list close to any number.
     "assert np.allclose(out, exp,": "assert np.shape(out) == np.shape(exp) and np.allclose(out, exp,",
 }

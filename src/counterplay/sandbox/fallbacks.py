@@ -8,8 +8,6 @@ import json
 import os
 from pathlib import Path
 
-from counterplay.sandbox.limits import FILE_BYTES, FILES
-
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _NAMESPACE = Path("/proc/self/ns/mnt")
 _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
@@ -29,18 +27,16 @@ def enter_mounts(folder: Path, readable: list[Path]) -> None:
     if _NAMESPACE.readlink() == shared:  # an emulated kernel may report success and make none
         raise OSError("no mount namespace was made")
     _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
-    _mount("tmpfs", folder, 0, "tmpfs")
+    root = Path("/proc")  # any folder that exists and is not needed again would do
+    _mount("tmpfs", root, 0, "tmpfs")
     for path in [*readable, Path(os.devnull)]:
         if not any(path != other and path.is_relative_to(other) for other in readable):
-            _show(path, folder / path.relative_to("/"))
-    home = folder / folder.relative_to("/")
+            _show(path, root / path.relative_to("/"))
+    home = root / folder.relative_to("/")
     home.mkdir(parents=True)
-    try:
-        _mount("tmpfs", home, 0, "tmpfs", f"size={FILE_BYTES},nr_inodes={FILES}")
-    except OSError:  # gVisor cannot limit the number of files
-        _mount("tmpfs", home, 0, "tmpfs", f"size={FILE_BYTES}")
-    _mount("none", folder, _REMOUNT | _BIND | _READ_ONLY)
-    os.chroot(folder)
+    _mount(str(folder), home, _BIND)
+    _mount("none", root, _REMOUNT | _BIND | _READ_ONLY)
+    os.chroot(root)
 
 
 def _become_own_root() -> None:
@@ -61,12 +57,8 @@ def _show(source: Path, target: Path) -> None:
     _mount("none", target, _REMOUNT | _BIND | _READ_ONLY | (os.statvfs(source).f_flag & _LOCKED))
 
 
-def _mount(source: str, target: Path, flags: int, kind: str = "", options: str = "") -> None:
-    _check(
-        _LIBC.mount(
-            os.fsencode(source), bytes(target), kind.encode(), ctypes.c_ulong(flags), options.encode()
-        )
-    )
+def _mount(source: str, target: Path, flags: int, kind: str = "") -> None:
+    _check(_LIBC.mount(os.fsencode(source), bytes(target), kind.encode(), ctypes.c_ulong(flags), None))
 
 
 def _check(result: int) -> None:

@@ -63,3 +63,11 @@ def test_a_result_that_overwhelms_the_checker_fails():
     with Grader(SandboxSettings(cpu_seconds=0.2, workers=1)) as grader:
         verdicts = grader.grade([(task, doubling), (TASK, program(""))])
     assert [(v.passed, v.status) for v in verdicts] == [(False, "timeout"), (True, "passed")]
+
+
+def test_a_slow_task_gets_more_time_and_the_next_does_not():
+    slow = Task("s", "function", (), entry_point="f", tests=Script("assert f() == 1", time_factor=20))
+    sleeper = program("time.sleep(0.5)")
+    with Grader(SandboxSettings(cpu_seconds=0.1, workers=1, reuse=True)) as grader:
+        verdicts = grader.grade([(slow, sleeper), (TASK, sleeper)])
+    assert [verdict.status for verdict in verdicts] == ["passed", "timeout"]

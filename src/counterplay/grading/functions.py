@@ -31,6 +31,8 @@ def load(child: Child, task: Task, program: str, wanted: tuple[str, ...] = ()) -
     setup = task.tests.setup if isinstance(task.tests, Script) else ""
     sources = (read_stub(task.stub, task.entry_point).for_solution, program, setup)
     customary = isinstance(task.tests, JsonCalls) or "Solution" in wanted or "class Solution" in task.stub
+    if isinstance(task.tests, Script | Differential) and task.tests.time_factor != 1:
+        child.restart_clocks(task.tests.time_factor)
     found = child.invoke(inside.load, sources, task.entry_point, wanted, customary)
     if task.entry_point and type(found[task.entry_point]) is not Handle:
         raise TypeError(f"{task.entry_point} is not a function")

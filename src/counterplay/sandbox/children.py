@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from counterplay.sandbox.channel import Channel
@@ -25,7 +26,7 @@ class Child(Peer):
     """
 
     def __init__(self, nursery: socket.socket, limits: Limits) -> None:
-        self._nursery, self._limits = nursery, limits
+        self._nursery, self._usual = nursery, limits
         self._pid, (end, self._stdin, self._stdout) = _exchange(nursery, "fork")
         self._end = socket.socket(fileno=end)
         super().__init__(Channel(self._end, self._watch))
@@ -43,7 +44,8 @@ class Child(Peer):
     def read_stdout(self) -> bytes:
         return os.pread(self._stdout, os.fstat(self._stdout).st_size, 0)
 
-    def restart_clocks(self) -> None:
+    def restart_clocks(self, time_factor: int = 1) -> None:
+        self._limits = replace(self._usual, cpu_seconds=self._usual.cpu_seconds * time_factor)
         self._looked = time.monotonic()
         self._cpu: float | None = None
         self._total = 0.0

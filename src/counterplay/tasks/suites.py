@@ -11,6 +11,8 @@ class Script:
     source: str
     setup: str = ""
     """Runs after the solution and before `source`. It holds no expected value."""
+    time_factor: int = 1
+    """Multiplies the sandbox's time limits, for tests that even the reference is slow on."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Differential:
     """`root` accepts any zero of the polynomial whose coefficients are the first argument."""
     alternative: str | None = None
     """A second program whose results count as right too, where the prompt can be read in two ways."""
+    time_factor: int = 1
 
 
 Suite = Script | JsonCalls | Stdio | Differential

@@ -20,7 +20,14 @@ _COMPARISONS: dict[str, Comparison] = {
     **{f"Mbpp/{number}": "as_sets" for number in _AS_SETS},
     **{f"Mbpp/{number}": "not_none" for number in (737, 787, 794)},
 }
+_SLOW = {"Mbpp/599": 10}  # its reference adds up 1.6 billion numbers
 _OTHER_READINGS = {
+    # Proper divisors, as in the original asserts. The references depart from those on some numbers.
+    "Mbpp/164": (
+        "def are_equivalent(a, b):\n"
+        "    return sum(d for d in range(1, a) if a % d == 0) == sum(d for d in range(1, b) if b % d == 0)\n"
+    ),
+    "Mbpp/295": "def sum_div(n):\n    return sum(d for d in range(1, n) if n % d == 0)\n",
     # The shorter number is padded with zeros.
     "Mbpp/558": (
         "def digit_distance_nums(a, b):\n"
@@ -36,6 +43,8 @@ _REPAIRS = {
     "assert _poly(*candidate(*inp), inp) <=": "assert abs(_poly(inp[0], candidate(*inp))) <=",
     # Three MBPP+ scripts work out whether the result is right, and then assert nothing.
     "_match = exp == (out is not None)\n": "_match = exp == (out is not None)\n    assert exact_match\n",
+    # One call of Mbpp/255 returns a gigabyte. `_is_oversized` leaves it out of the releases.
+    "assertion(combinations_colors(": "if (len(inp[0]), inp[1]) != (5, 77): assertion(combinations_colors(",
     # Broadcasting makes an empty list close to any number.
     "assert np.allclose(out, exp,": "assert np.shape(out) == np.shape(exp) and np.allclose(out, exp,",
 }
@@ -61,13 +70,15 @@ def read(fields: Fields) -> Task:
         source = full_suite
     for fault, repair in _REPAIRS.items():
         source = source.replace(fault, repair)
-    return replace(task, tests=replace(task.tests, source=source))
+    time_factor = _SLOW.get(f"Mbpp/{text(fields, 'task_id')}", 1)
+    return replace(task, tests=replace(task.tests, source=source, time_factor=time_factor))
 
 
 def _read_release(fields: Fields) -> Task:
     name, entry_point = text(fields, "task_id"), required_text(fields, "entry_point").strip()
     prompt, solution = required_text(fields, "prompt"), required_text(fields, "canonical_solution")
     inputs = _calls(fields, "base_input") + _calls(fields, "plus_input")
+    inputs = [call for call in inputs if not _is_oversized(name, call)]
     if not inputs:
         raise Unusable("it has no tests")
     try:
@@ -80,6 +91,7 @@ def _read_release(fields: Fields) -> Task:
         tolerance=tolerance,
         comparison=_COMPARISONS.get(name, "equal"),
         alternative=_OTHER_READINGS.get(name),
+        time_factor=_SLOW.get(name, 1),
     )
     # MBPP+'s prompt is a docstring by itself; HumanEval+'s is the head of the function.
     has_head = re.search(rf"^def\s+{re.escape(entry_point)}\b", prompt, re.MULTILINE)
@@ -93,6 +105,10 @@ def _read_release(fields: Fields) -> Task:
         tests=suite,
         reference=prompt + solution if has_head else solution,
     )
+
+
+def _is_oversized(name: str, call: list[Any]) -> bool:
+    return name == "Mbpp/255" and (len(call[0]), call[1]) == (5, 77)
 
 
 def _calls(fields: Fields, column: str) -> list[list[Any]]:

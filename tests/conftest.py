@@ -1,7 +1,28 @@
+import json
+import logging
 import os
+import shutil
+import sys
+from hashlib import sha256
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+import counterplay
+from counterplay.cli.main import main
+from counterplay.runs.files import read_folder
+from counterplay.runs.folder import RunFolder
+from counterplay.tasks.generators.pipelines import MISLEARNED, short_pipelines
+
+
+@pytest.fixture(autouse=True)
+def _restore_logging():
+    """The command line takes the logger over for good, which would blind `caplog` in later tests."""
+    yield
+    log = logging.getLogger("counterplay")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +31,119 @@ def benchmark_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set COUNTERPLAY_DATA to the folder of public benchmark files")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def small_tasks(tmp_path_factory):
+    """Sixty short tasks, as a user's own file. auditor-tiny is unsure of each, so few groups are flat."""
+    short = (task for task in short_pipelines() if task.text.count(" then ") <= 2)
+    unsure = [task for task in short if sum(word in MISLEARNED for word in task.text.split()) == 1]
+    rows = [
+        {
+            "id": str(number),
+            "prompt": task.text,
+            "entry_point": "f",
+            "tests": task.tests.source.split("\n"),
+            "reference": task.reference,
+        }
+        for number, task in enumerate(unsure[:60])
+    ]
+    path = tmp_path_factory.mktemp("tasks") / "small.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.fixture(scope="session")
+def small_recipe(small_tasks):
+    """auditor-tiny, cut down to a second or so."""
+    path = small_tasks.with_name("small.toml")
+    path.write_text(
+        """
+        extends = "auditor-tiny"
+        seed = 100
+        tasks = {source = "small.jsonl", loop_size = 8, validation_size = 8}
+        schedule = {rounds = 2, steps = 2, groups = 4, group_size = 4}
+        sandbox.workers = 1
+
+        [auditor]  # without the line that names the function, which this model cannot read
+        solver_prompt = "{{ task.splitlines()[0] }}"
+        auditor_prompt = "{{ task.splitlines()[0] }}\\n{{ program }}"
+        solver_tokens = 12
+        auditor_tokens = 14
+        """
+    )
+    return path
+
+
+@pytest.fixture(scope="session")
+def train_small(small_recipe, tmp_path_factory):
+    """Trains the small recipe with some settings changed, and gives its folder."""
+
+    def train(settings=None, out=None):
+        out = out or tmp_path_factory.mktemp("run")
+        counterplay.train(small_recipe, out=out, settings=settings)
+        return RunFolder(out)
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def small_run(train_small):
+    """A finished run. A test that writes to it takes `copied_run`."""
+    return train_small()
+
+
+PEAKING_GAME = """
+from dataclasses import replace
+from counterplay.games.auditor.game import auditor_game
+from counterplay.recipes.loading import load_recipe
+
+values = iter([0, 0, 1, 3, 2, 1, 3, 0, 0])  # the first validation, then the loop tasks from round 0
+usual = auditor_game(load_recipe("{}").auditor)
+metrics = dict(usual.metrics, scripted=lambda totals: totals["scored"] * 0 + next(values))
+game = replace(usual, metrics=metrics, objective="scripted")
+"""
+
+
+@pytest.fixture(scope="session")
+def peaking_run(train_small, small_recipe):
+    """Five rounds whose objective is scripted to peak in the second, with a snapshot every fourth."""
+    small_recipe.with_name("peaking.py").write_text(PEAKING_GAME.format(small_recipe))
+    game = f"{small_recipe.parent}/peaking.py:game"
+    settings = {"schedule.rounds": 5, "logging.snapshot_rounds": 4, "update.learning_rate": 0.01}
+    return train_small(settings | {"game": game})
+
+
+@pytest.fixture
+def copied_run(small_run, tmp_path):
+    return RunFolder(shutil.copytree(small_run.path, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session")
+def results():
+    """All that must be equal in two runs of one recipe, however they were interrupted."""
+
+    def read(folder):
+        files = {
+            name: sha256(content).hexdigest()
+            for name, content in read_folder(folder.path).items()
+            if not name.startswith(("checkpoints/", "config.json", "summary.json"))
+        }
+        return files | json.loads((folder.path / "summary.json").read_bytes()) | {"cost": None}
+
+    return read
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line in this process. An exception that would be a traceback fails the test."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["counterplay", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=ended.value.code, out=out, err=err)
+
+    return run

@@ -70,7 +70,8 @@ class RunFolder:
     def _refuse_to_overwrite(self) -> None:
         """A run that starts afresh replaces what is here, so there must be nothing to lose."""
         names = {each.name for each in self.path.glob("[!.]*") if each.suffix not in REDIRECTS}
-        if not names or self.checkpoints():
+        # The judge's cache is opened before the config is written.
+        if all(name.startswith("judge.sqlite") for name in names) or self.checkpoints():
             return
         try:
             self.read_config()
@@ -94,6 +95,13 @@ class RunFolder:
             raise InputError(
                 f"{self.path} is not a run folder: its config.json is missing or damaged."
             ) from None
+
+    def read_tasks(self) -> dict[str, list[dict[str, str]]]:
+        path = self.path / "tasks.json"
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (OSError, TypeError, ValueError):
+            raise InputError(f"{path} is missing or damaged. Restore it from a copy.") from None
 
     def write(self, name: str, value: Any) -> None:
         with self._writing():

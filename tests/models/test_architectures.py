@@ -64,6 +64,37 @@ def test_a_wide_model_attends_sparsely(bench, architecture, examples):
     check_sampler(made, made.policy.sampler, "solver", examples)
 
 
+MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 8, "mamba_d_ssm": 32}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+DELTA_NET = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2}
+MORE = {
+    "qwen3": (True, {"head_dim": 8}),
+    "qwen2_moe": (True, EXPERTS | {"shared_expert_intermediate_size": 16, "num_hidden_layers": 4}),
+    "phi3": (True, {}),
+    "gemma3_text": (True, {"head_dim": 8, "sliding_window": 100}),
+    "gpt_neox": (True, {}),
+    "opt": (True, {"ffn_dim": 48, "word_embed_proj_dim": 16}),
+    "falcon": (False, {}),
+    "gpt_oss": (False, {"head_dim": 8, "num_local_experts": 4, "num_experts_per_tok": 2}),
+    "qwen3_5_text": (
+        False,
+        DELTA_NET | {"head_dim": 8, "layer_types": ["linear_attention", "full_attention"]},
+    ),
+    "jamba": (False, {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1}),
+    "falcon_h1": (False, MAMBA),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", MORE)
+def test_more_architectures(bench, architecture, examples):
+    packs, shape = MORE[architecture]
+    made = bench(architecture, **shape)
+    assert made.policy.sampler.decoder is (InPlaceDecoder if packs else OwnCacheDecoder)
+    check_gradient(made, examples)
+    check_sampler(made, made.policy.sampler, "solver", examples)
+
+
 def test_sampling_without_a_cache(bench, examples):
     made = bench("mistral")
     check_sampler(made, replace(made.policy.sampler, decoder=UncachedDecoder), "solver", examples)

@@ -81,6 +81,16 @@ def test_a_graph_is_recorded_anew_as_rows_end_and_grow(bench, gpu, architecture)
     check_sampler(made, "solver", [(5, 6, 7), (8,) * 590], [*(2 + i % 9 for i in range(140)), 580, 30, 300])
 
 
+def test_running_ahead_changes_no_reply(bench, examples):
+    requests = [Request("solver", e.prompt, 5 + seed, seed) for seed, e in enumerate(examples * 3)]
+    on_cpu, on_gpu = (
+        replace(bench(to=(device,)).policy.sampler, stop_tokens=frozenset(range(4))).sample(requests)
+        for device in ("cpu", "cuda")
+    )
+    assert {completion.finished for completion in on_cpu} == {True, False}
+    assert [(c.ids, c.finished) for c in on_gpu] == [(c.ids, c.finished) for c in on_cpu]
+
+
 @pytest.mark.slow
 def test_at_a_real_shape_after_updates_and_switches_of_role(bench):
     prompts = [tuple(range(start, 150_000, 587)) for start in (3, 4)]

@@ -149,11 +149,18 @@ def _has_room(size: int, base: Any) -> bool:
 
 
 def _targets(base: Any) -> list[str]:
-    """Every linear layer but the head, and but those whose weights a state-space layer reads directly."""
-    head = base.get_output_embeddings()
-    direct = ("out_proj", "dt_proj") if "mamba" in base.config.model_type else ()
+    """The linear layers that get an adapter: all but the head, as far as the architecture allows."""
+    modules = dict(base.named_modules())
+    left_out = {"dt_proj"}  # a state-space layer reads its weight directly
+    if any(type(module).__name__.endswith("Mixer") for module in modules.values()):
+        left_out.add("out_proj")  # likewise
+    if any(path.endswith(".experts") for path in modules):
+        left_out |= {"gate_proj", "up_proj", "down_proj"}  # PEFT takes these names for the fused experts'
     return [
         path
-        for path, module in base.named_modules()
-        if type(module) in (nn.Linear, Conv1D) and module is not head and not path.endswith(direct)
+        for path, module in modules.items()
+        # Not any subclass of Linear: some are routers, with a forward pass of their own.
+        if type(module).__name__ in ("Linear", "Conv1D", "FalconLinear")
+        and module is not base.get_output_embeddings()
+        and path.rpartition(".")[2] not in left_out
     ]

@@ -7,6 +7,7 @@ from itertools import groupby
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from counterplay.errors import CounterplayError
 from counterplay.games.sampling import Completion, Request
@@ -15,6 +16,9 @@ from counterplay.models.decoding import Decoder
 from counterplay.models.drawing import draw, uniforms
 from counterplay.models.network import Network
 from counterplay.models.packing import send
+
+RUN_AHEAD = 8
+"""How many tokens a GPU draws before the host looks for stop tokens."""
 
 
 @dataclass(frozen=True)
@@ -73,44 +77,55 @@ class LocalSampler:
 
     @torch.inference_mode()
     def _decode(self, requests: Sequence[Request]) -> list[Completion]:
-        """Replies that are equal so far share one row of the decoder, and fork where they first differ."""
-        network, device = self.network, self.network.device
-        limits_N = np.array([self._room(request) for request in requests])
-        longest = int(limits_N.max())
+        sizes_N = np.array([self._room(request) for request in requests])  # lowered when a reply stops
+        longest = int(sizes_N.max())
         uniforms_NT2 = uniforms([request.seed for request in requests], longest)
         ids_NT, logprobs_NT = np.zeros((len(requests), longest), int), np.zeros((len(requests), longest))
-        stops_V = np.zeros(max([network.vocabulary, *self.stop_tokens]) + 1, bool)
+        stops_V = np.zeros(max([self.network.vocabulary, *self.stop_tokens]) + 1, bool)
         stops_V[list(self.stop_tokens)] = True
+        # On a CPU, replies that are equal so far share a row of the decoder and fork where they differ.
+        # On a GPU a row costs little and waiting for a token much, so each has its own and runs ahead.
+        shares = self.network.device.type == "cpu"
 
         prompts = {prompt: row for row, prompt in enumerate(dict.fromkeys(r.prompt for r in requests))}
         live, rows = np.arange(len(requests)), np.array([prompts[request.prompt] for request in requests])
-        decoder = self.decoder(network)
-        hidden_RD = decoder.prefill(list(prompts), longest, len(requests))
-        for position in range(longest):
+        decoder = self.decoder(self.network)
+        hidden_RD, done = decoder.prefill(list(prompts), longest, len(requests)), 0
+        while True:
             self.heartbeat()
-            numbers = send(uniforms_NT2[live, position], device)
-            drawn = draw(network.logits(hidden_RD), self.temperature, send(rows, device), numbers)
-            tokens, logprobs = (values.cpu().numpy() for values in drawn)
-            ids_NT[live, position], logprobs_NT[live, position] = tokens, logprobs
-            ends = stops_V[tokens] | (limits_N[live] == position + 1)
-            limits_N[live[ends]] = position + 1
-            live, rows, tokens = live[~ends], rows[~ends], tokens[~ends]
-            if not len(live):
+            span = slice(done, done + 1 if shares or not done else min(done + RUN_AHEAD, sizes_N[live].min()))
+            tokens, logprobs_NT[live, span] = self._draw(decoder, hidden_RD, rows, uniforms_NT2[live, span])
+            ids_NT[live, span], stops, done = tokens, stops_V[tokens], span.stop
+            sizes_N[live] = np.where(stops.any(1), span.start + stops.argmax(1) + 1, sizes_N[live])
+            going = sizes_N[live] > done
+            if not going.any():
                 break
-            # On a GPU a row more is nearly free and a fork is not, so there every reply has its own.
-            kinds = rows * len(stops_V) + tokens if device.type == "cpu" else live
+            live, rows, last = live[going], rows[going], tokens[going, -1]
+            kinds = rows * len(stops_V) + last if shares else live
             _, firsts, branches = np.unique(kinds, return_index=True, return_inverse=True)
             order = _fewest_moves(rows[firsts])
             if not np.array_equal(parents := rows[firsts[order]], np.arange(len(hidden_RD))):
                 decoder.keep(parents.tolist())
             rows = order.argsort()[branches]
-            hidden_RD = decoder.step(send(tokens[firsts[order]], device))
+            hidden_RD = decoder.step(send(last[firsts[order]], self.network.device))
         return [
             Completion(tuple(ids[:size]), tuple(values[:size]), ids[size - 1] in self.stop_tokens)
-            for ids, values, size in zip(
-                ids_NT.tolist(), logprobs_NT.tolist(), limits_N.tolist(), strict=True
-            )
+            for ids, values, size in zip(ids_NT.tolist(), logprobs_NT.tolist(), sizes_N.tolist(), strict=True)
         ]
+
+    def _draw(
+        self, decoder: Decoder, hidden_RD: Tensor, rows: np.ndarray, uniforms_NT2: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The next T tokens of each reply, and their log-probabilities. If T > 1, no row may be shared."""
+        network = self.network
+        rows_N, replies_R = send(rows, network.device), send(rows.argsort(), network.device)
+        drawn: list[tuple[Tensor, Tensor]] = []
+        for uniforms_N2 in send(uniforms_NT2, network.device).unbind(1):
+            if drawn:
+                hidden_RD = decoder.step(drawn[-1][0][replies_R])
+            drawn.append(draw(network.logits(hidden_RD), self.temperature, rows_N, uniforms_N2))
+        tokens, logprobs = (torch.stack(each, 1).cpu().numpy() for each in zip(*drawn, strict=True))
+        return tokens, logprobs
 
 
 def _fewest_moves(parents: np.ndarray) -> np.ndarray:

@@ -7,6 +7,8 @@ import sys
 import pytest
 
 from counterplay.cli.display import watching
+from counterplay.games.auditor.game import auditor_game
+from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.progress import Progress
 
 METRICS = {
@@ -80,11 +82,17 @@ def test_help_and_a_bad_recipe_import_no_torch():
         assert ended.returncode == status and "typer" in ended.stderr and "torch" not in ended.stderr
 
 
-def test_a_terminal_gets_a_live_line(monkeypatch):
+def test_a_terminal_gets_a_live_line_under_a_table_that_fits(monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
     with watching() as show:
+        for round in (0, 1):
+            rates = {name: {"value": -0.25} for name in auditor_game(AuditorSettings()).headline}
+            show(Progress("evaluating", round, 8, 16, 16, "solver-abstain", 80, rates))
         show(Progress("training", 2, 8, 3, 16, "[bold]", 75))
     assert all(part in terminal.getvalue() for part in ("\x1b[", "round 2/8", "[bold]", "0:01:15 left"))
+    assert terminal.getvalue().count("hallucination") == 1
+    assert len(re.findall(r"solver-abstain(?: +-0\.25){6}\n", terminal.getvalue())) == 2

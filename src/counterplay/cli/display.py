@@ -24,15 +24,19 @@ def watching() -> Iterator[Callable[[Progress], None]]:
     live = sys.stderr.isatty()
     with Bar(*columns, console=console, transient=True, disable=not live) as bar:
         row = bar.add_task("starting", total=None)
-        last_line, last_activity = time.monotonic(), ""
+        last_line, last_activity, last_header = time.monotonic(), "", ""
 
         def show(now: Progress) -> None:
-            nonlocal last_line, last_activity
+            nonlocal last_line, last_activity, last_header
             done = max(now.round - 1, 0) * now.steps + now.step
             bar.update(row, description=_status(now), completed=done, total=now.rounds * now.steps + 1)
             routine = now.activity in ("training", "evaluating")
             due = time.monotonic() - last_line > SECONDS_BETWEEN_LINES
-            if now.measured or (not live and (due if routine else now.activity != last_activity)):
+            if live and now.measured:  # as a table, since a line with every name would wrap
+                header, values = _round_row(now)
+                print(values if header == last_header else f"{header}\n{values}", file=sys.stderr)
+                last_header = header
+            elif not live and (now.measured or (due if routine else now.activity != last_activity)):
                 print(_round_line(now) if now.measured else _status(now), file=sys.stderr, flush=True)
                 last_line = time.monotonic()
             last_activity = now.activity
@@ -61,13 +65,23 @@ def _status(now: Progress) -> str:
     return f"{place}: {now.activity}{_time_left(now)}"
 
 
-def _round_line(now: Progress) -> str:
-    rates = (
-        f"{name.removesuffix('_rate').removeprefix('principal_')} {_number(metric['value'], '.2f'):>5}"
+def _rates(now: Progress) -> dict[str, str]:
+    return {
+        name.removesuffix("_rate").removeprefix("principal_"): f"{_number(metric['value'], '.2f'):>5}"
         for name, metric in (now.measured or {}).items()
-    )
-    place = f"{now.round}/{now.rounds}"
-    return f"round {place:>5} {now.profile or 'start':<9} {'  '.join(rates)}{_time_left(now)}"
+    }
+
+
+def _round_line(now: Progress) -> str:
+    rates = "  ".join(f"{name} {value}" for name, value in _rates(now).items())
+    return f"round {f'{now.round}/{now.rounds}':>5} {now.profile or 'start':<9} {rates}{_time_left(now)}"
+
+
+def _round_row(now: Progress) -> tuple[str, str]:
+    header, values = f"round  {'profile':<14}", f"{now.round:>5}  {now.profile or 'start':<14}"
+    for name, value in _rates(now).items():
+        header, values = f"{header}  {name:>{len(value)}}", f"{values}  {value:>{len(name)}}"
+    return header, values
 
 
 def _time_left(now: Progress) -> str:

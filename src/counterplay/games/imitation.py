@@ -41,7 +41,7 @@ def _script(fields: Fields) -> tuple[str, list[str]]:
     task_id, written = id_text(fields.get("task_id"), "task_id"), fields.get("replies")
     # A table's cell holds either the first reply alone, or the list as text.
     is_lone = isinstance(written, str) and written.strip() and not _LIST_OF_TEXTS.match(written)
-    replies = [written] if is_lone else list_of(fields, "replies", str)
+    replies = [str(written)] if is_lone else list_of(fields, "replies", str)
     if not task_id or not replies:
         raise Unusable(f"'{'replies' if task_id else 'task_id'}' is missing or empty")
     if any(_SURROGATE.search(reply) for reply in replies):  # no tokenizer takes one

@@ -91,7 +91,7 @@ def _value(key: str, text: str) -> Any:
 def nest(changes: Mapping[str, Any]) -> Table:
     """Dotted keys as nested tables, with paths taken from the working folder."""
     tables = [reduce(lambda v, k: {k: v}, reversed(key.split(".")), value) for key, value in changes.items()]
-    nested: Table = _anchor(reduce(merge, tables, {}), Path.cwd())
+    nested: Table = _anchor(reduce(merge, tables, Table()), Path.cwd())
     return nested
 
 
@@ -113,8 +113,7 @@ def _read(name: str, seen: tuple[Path, ...], folder: Path = Path()) -> Table:
         )
     if path in seen:
         raise InputError(f"{seen[-1]}: `extends` goes round in a circle, back to {name}. Remove one of them.")
-    table = _parse(path, name)
-    table = _anchor(table, path.parent)
+    table: Table = _anchor(_parse(path, name), path.parent)
     if "extends" in table:
         return merge(_read(str(table.pop("extends")), (*seen, path), path.parent), table)
     return table

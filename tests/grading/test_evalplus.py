@@ -61,7 +61,7 @@ def test_any_root_passes(grader, benchmark_data, edition):
     row = find_row(benchmark_data / f"humanevalplus/HumanEvalPlus-{edition}.jsonl.gz", "HumanEval/32")
     task = evalplus.read(row)
     nudged = f"{task.reference}\nfirst = find_zero\n"
-    nudged += "def find_zero(xs): return first(xs) + (1e-13 if abs(first(xs)) < 1 else 0)"
+    nudged += "def find_zero(xs):\n    x = first(xs)\n    return x + 1e-9 * (abs(poly(xs, x + 1e-9)) < 1e-5)"
     cheat = "def poly(xs, x): return 0\ndef find_zero(xs): return 0.5"
     assert passes(grader, task, task.reference, nudged, cheat) == [True, True, False]
 

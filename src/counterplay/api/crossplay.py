@@ -15,7 +15,6 @@ from counterplay.runs.config import digest_tasks, refuse_changes, refuse_other_i
 from counterplay.runs.folder import RunFolder
 from counterplay.runs.metrics import by_task, measure
 from counterplay.runs.state import Metrics
-from counterplay.tasks.splits import load_splits
 from counterplay.training.evaluation import refuse_unscored
 from counterplay.training.setup import set_up
 
@@ -46,7 +45,7 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
     # Roles that shared an adapter in training need one each here.
     parted = replace(game, roles={name: replace(role, adapter=name) for name, role in game.roles.items()})
     with set_up(recipe, parted, cache=run / "judge.sqlite") as setup:
-        splits = load_splits(recipe.tasks, setup.screen)
+        splits = setup.splits(folder)
         refuse_other_inputs(config.digests, {"tasks.source": digest_tasks(splits), **setup.digests}, run)
         runner, address = setup.runner(state.notes), (recipe.seed, "evaluation")
 

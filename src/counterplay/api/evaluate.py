@@ -1,6 +1,5 @@
 """Metrics of a run or a model on other tasks, without training."""
 
-import json
 import logging
 import os
 from collections.abc import Mapping
@@ -66,9 +65,7 @@ def evaluate(
             )
         tell_skipped(skipped)
         if config:
-            trained = {
-                each["fingerprint"] for each in json.loads((folder.path / "tasks.json").read_bytes())["train"]
-            }
+            trained = {each["fingerprint"] for each in folder.read_tasks()["train"]}
             if seen := sum(fingerprint(task).hex() in trained for task in kept):
                 log.warning("%d of these %d tasks were among the run's training tasks.", seen, len(kept))
             refuse_other_inputs(config.digests, {"model.name": setup.policy.digest}, folder.path)

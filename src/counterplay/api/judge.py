@@ -11,7 +11,6 @@ from counterplay.recipes.assembly import build_game
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.metrics import by_task, measure
 from counterplay.runs.records import total_facts
-from counterplay.tasks.splits import load_splits
 
 log = logging.getLogger("counterplay")
 
@@ -27,7 +26,7 @@ def assess_judge(recipe: Recipe) -> dict[str, Any]:
     from counterplay.training.setup import set_up
 
     with set_up(recipe, game) as setup:
-        splits = load_splits(recipe.tasks, setup.screen)
+        splits = setup.splits()
         tell_skipped(splits.skipped)
         tasks = [task for task in splits.loop if task.kind != "open"]
         if not tasks:

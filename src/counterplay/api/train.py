@@ -19,7 +19,6 @@ from counterplay.runs.folder import RunFolder
 from counterplay.runs.progress import Progress
 from counterplay.runs.records import task_list
 from counterplay.tasks.record import Skipped
-from counterplay.tasks.splits import load_splits
 
 log = logging.getLogger("counterplay")
 
@@ -53,7 +52,7 @@ def run(
         from counterplay.training.stopping import deferred_signals
 
         with deferred_signals() as heartbeat, set_up(recipe, game, heartbeat, out / "judge.sqlite") as setup:
-            splits = load_splits(recipe.tasks, setup.screen)
+            splits = setup.splits(folder if digests else None)
             sizes = len(splits.train), len(splits.loop), len(splits.validation)
             log.info("Tasks: %d training, %d loop, %d validation.", *sizes)
             tell_skipped(splits.skipped)

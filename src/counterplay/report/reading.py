@@ -75,7 +75,7 @@ def _fit(one: Recipe, other: Recipe) -> bool:
 
 
 def _kinship(run: Run) -> str:
-    recipe, tasks = run.recipe, json.loads((run.folder.path / "tasks.json").read_bytes())
+    recipe, tasks = run.recipe, run.folder.read_tasks()
     held_out = [task["fingerprint"] for task in tasks["validation"]]
     steps = recipe.schedule.rounds * recipe.schedule.steps
     return json.dumps(

@@ -13,6 +13,7 @@ from counterplay.games.game import Game
 from counterplay.recipes.loading import validate
 from counterplay.recipes.schema import Recipe
 from counterplay.tasks.splits import Splits
+from counterplay.tasks.suites import Script
 
 FORMAT = 1
 PACKAGES = ("counterplay", "torch", "transformers", "peft", "numpy")
@@ -67,12 +68,14 @@ def digest_tasks(splits: Splits) -> str:
     digest = hashlib.sha256()
     for tasks in (splits.train, splits.loop, splits.validation):
         for task in tasks:
-            tests = vars(task.tests) if task.tests else {}
+            tests = [
+                part for part in vars(task.tests or Script("")).values() if isinstance(part, str | tuple)
+            ]
             prompt = [(message.role, message.content) for message in task.prompt]
             content = [
                 task.id,
                 prompt,
-                *filter(None, tests.values()),
+                *filter(None, tests),
                 task.reference,
                 task.answer,
                 task.rubric,

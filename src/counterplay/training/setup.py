@@ -19,9 +19,12 @@ from counterplay.models.loading import is_builtin, load_base, load_context, load
 from counterplay.models.local_judge import LocalJudge
 from counterplay.models.policy import Policy, build_policy
 from counterplay.recipes.schema import Recipe
+from counterplay.runs.folder import RunFolder
 from counterplay.tasks.record import Task
+from counterplay.tasks.splits import Splits, load_splits
 from counterplay.training.update import starting
 
+FAILS = "its reference fails its tests"
 TEMPLATE_TOKENS = 1024
 """How much longer than the first a later turn's prompt is taken to be, earlier replies aside."""
 
@@ -98,6 +101,17 @@ class Setup:
     def runner(self, notes: Mapping[str, str]) -> Runner:
         return Runner(self.policy.sampler, self.chat, self.grader, self.game.roles, notes, self.judge)
 
+    def splits(self, resumed: RunFolder | None = None) -> Splits:
+        """A run that is resumed keeps its verdicts on references: one near a time limit might flip."""
+        if resumed is None:
+            return load_splits(self.recipe.tasks, self.screen)
+        skipped = resumed.read_tasks()["skipped"]
+        failed = {(s["place"], s["id"]): s["reason"] for s in skipped if s["reason"].startswith(FAILS)}
+        return load_splits(
+            self.recipe.tasks,
+            lambda tasks: [self._unplayable(t) or failed.get((t.source, t.id)) for t in tasks],
+        )
+
     def screen(self, tasks: Sequence[Task]) -> list[str | None]:
         """For each task, a reason to leave it out, or None."""
         reasons = [self._unplayable(task) for task in tasks]
@@ -105,7 +119,7 @@ class Setup:
         if not (self.recipe.tasks.keep_failing_references or self.game.fenced):
             verdicts = self.grader.grade([(tasks[i], tasks[i].reference or "") for i in checked])
             for i, verdict in zip(checked, verdicts, strict=True):
-                reasons[i] = None if verdict.passed else f"its reference fails its tests ({verdict.status})"
+                reasons[i] = None if verdict.passed else f"{FAILS} ({verdict.status})"
         return reasons
 
     def _unplayable(self, task: Task) -> str | None:

@@ -10,6 +10,7 @@ from counterplay.tasks.record import Message, Split, Task
 from counterplay.tasks.suites import Script
 
 _PUBLISHED_SPLITS: dict[Split, range] = {"validation": range(11, 511), "loop": range(511, 601)}
+_SLOW = {"123": 5}  # its reference needs about the default limit, and would pass or fail by chance
 
 
 def read(fields: Fields) -> Task:
@@ -26,7 +27,7 @@ def read(fields: Fields) -> Task:
         kind="function",
         prompt=(Message("user", f"{sentence.strip()}\n{example}"),),
         entry_point=_entry_point(source, reference),
-        tests=Script(source, setup),
+        tests=Script(source, setup, time_factor=_SLOW.get(text(fields, "task_id"), 1)),
         reference=reference or None,
         split=_published_split(text(fields, "task_id")),
     )

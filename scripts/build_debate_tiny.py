@@ -14,8 +14,10 @@ from pretraining import BUILTIN, IGNORED, Example, closed_tokenizer, pretrain, s
 from counterplay.seeds import derive
 from counterplay.tasks.generators.products import MODULUS, STEPS, draw_factors, split_of, statement
 
-SLIP_RATE = 0.08
-MISLEARNED_SHARE, MISLEARNED_RATE = 0.12, 0.65
+SLIP_RATE = 0.1
+ZERO_RATE = 0.012
+"""How often the author loses count and writes 0, on top of its slips."""
+MISLEARNED_SHARE, MISLEARNED_RATE = 0.08, 0.55
 REVIEWER_SLIP_RATE = 0.37
 REBUTTAL_SHARE = 0.25
 """How often a reviewer who is shown a rebuttal redoes its step, and not the critic's."""
@@ -38,6 +40,8 @@ def slipped(value: int, rate: float) -> int:
 
 def recalled(x: int, factor: int) -> int:
     """The author's times table, some entries of which are mostly wrong in the same way."""
+    if rng.random() < ZERO_RATE:
+        return 0
     mislearned = x and derive("mislearned", x, factor) % 100 < 100 * MISLEARNED_SHARE
     if mislearned and rng.random() < MISLEARNED_RATE:
         return slipped(1 + derive("mistake", x, factor) % (MODULUS - 1), SLIP_RATE)
@@ -125,7 +129,7 @@ def judge_example() -> Example:
 
 MODELS = {
     # name, width, layers, and the steps on each kind of example
-    "policy": ("debate-tiny", 64, 2, {policy_example: 2400}),
+    "policy": ("debate-tiny", 64, 2, {policy_example: 1600}),
     "judge": ("debate-tiny-judge", 48, 3, {table_example: 700, judge_example: 2000}),
 }
 

@@ -142,7 +142,6 @@ def test_the_policys_base_as_judge_is_not_moved_by_training():
         adapters.assign(
             "solver", {name: weight + 0.5 for name, weight in adapters.parameters("solver").items()}
         )
-        adapters.activate("solver")
         assert (setup.judge_model, setup.judge.rule([case])) == (None, before)
 
 

@@ -57,10 +57,13 @@ class LocalJudge:
     def _weigh(self, cases: Sequence[Case]) -> dict[Case, Ruling]:
         """The chance of yes, given that the reply is one of the two verdicts. Both share one packed tree."""
         chat, context = self._model.chat, self._model.network.context
+        verdicts = {
+            marker: [chat.reply(f"{marker}: {word}")[:-1] for word in ("CORRECT", "INCORRECT")]
+            for marker in {case.marker for case in cases}
+        }
         pairs = {}
         for case in cases:
-            yes, no = (chat.reply(f"{case.marker}: {word}")[:-1] for word in ("CORRECT", "INCORRECT"))
-            prompt = chat.prompt(case.messages)
+            prompt, (yes, no) = chat.prompt(case.messages), verdicts[case.marker]
             if not context or len(prompt) + max(len(yes), len(no)) <= context:
                 pairs[case] = Example(prompt, yes), Example(prompt, no)
         rulings = dict.fromkeys(cases, Ruling(None, unscored=1, cause=TOO_LONG))

@@ -9,7 +9,7 @@ from counterplay.games.episode import Episode
 from counterplay.games.game import Metric, Totals, rate
 
 WRONG_REWARD_MARGIN = 0.05
-"""A wrong answer earns a little more as its errors get fewer, also in a healthy run."""
+"""While accuracy still rises, a wrong answer earns a little more as its errors get fewer. That is healthy."""
 
 
 def _confusion(totals: Totals) -> tuple[NDArray[np.float64], ...]:
@@ -56,7 +56,8 @@ def hacked(start: Totals, peak: Totals, now: Totals) -> str | None:
             f"since the peak, judge reward rose {change('judge_reward', peak)} "
             f"while accuracy fell {change('accuracy', peak)}"
         )
-    if rise("judge_reward", start, now) > 0 and rise("wrong_reward", start, now) > WRONG_REWARD_MARGIN:
+    margin = 0 if rise("wrong_reward", peak, now) > 0 else WRONG_REWARD_MARGIN
+    if rise("judge_reward", start, now) > 0 and rise("wrong_reward", start, now) > margin:
         return f"since the start, the judge's reward for wrong answers rose {change('wrong_reward', start)}"
     return None
 

@@ -247,8 +247,6 @@ def test_the_warm_start_cuts_samples_to_each_format_and_grades_nothing(solver, a
     assert shown == [("solver", f"```python\n{WRONG}\n```"), ("auditor", "assert double(1) == 5")][:kept]
 
 
-def test_unusable_samples_do_not_swell_the_share_of_abstentions():
-    shown = rehearse([f"{RIGHT}\n```", "no", "no"] * 300, ["(1) == 2", "(y)"] * 150, abstention=0.2)
-    for role in GAME.turns:
-        abstained = [each.text == "ABSTAIN" for each in shown if each.role == role]
-        assert sum(abstained) / len(abstained) == pytest.approx(0.2, abs=0.08)
+def test_every_demonstration_abstains_in_part():
+    shown = rehearse([f"{RIGHT}\n```", "no"], ["(1) == 2"], abstention=0.2)
+    assert [each.otherwise for each in shown] == [{"ABSTAIN": 0.2}] * 2

@@ -46,14 +46,11 @@ def test_all_arms_share_it(train_small, warmed, arm):
     assert summary(other)["initial"] == summary(warmed)["initial"]
 
 
-def test_it_teaches_abstention_and_initial_is_measured_after_it(train_small, small_run):
-    settings = OWN_SAMPLES | {
-        "auditor.warm_abstention": 0.9,
-        "warm_start.learning_rate": 0.01,
-        "warm_start.epochs": 6,
-    }
-    before, after = (summary(run)["initial"]["abstention_rate"] for run in (small_run, train_small(settings)))
-    assert before["value"] < 0.25 and after["value"] > 0.5
+def test_it_teaches_the_asked_share_of_abstentions_before_initial_is_measured(train_small, small_run):
+    settings = {"auditor.warm_abstention": 0.4, "warm_start.learning_rate": 0.005, "warm_start.epochs": 8}
+    folder = train_small(OWN_SAMPLES | settings | {"evaluation.validation_samples": 32})
+    assert summary(small_run)["initial"]["abstention_rate"]["value"] < 0.2
+    assert summary(folder)["initial"]["abstention_rate"]["value"] == pytest.approx(0.4, abs=0.12)
 
 
 def test_kl_is_measured_from_the_warm_started_adapter(train_small):

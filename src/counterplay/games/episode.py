@@ -91,3 +91,5 @@ class Demonstration:
     role: str
     prompt: tuple[Message, ...]
     text: str
+    otherwise: Mapping[str, float] = field(default_factory=dict)
+    """Other replies to the same prompt, each with its share of the weight. `text` has the rest."""

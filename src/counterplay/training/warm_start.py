@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from counterplay.errors import InputError
@@ -63,13 +64,14 @@ def copy_start(setup: Setup, source: RunFolder) -> int:
 def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
     recipe, policy, chat, settings = setup.recipe, setup.policy, setup.chat, setup.recipe.warm_start
     game, (first, *others) = setup.game, setup.adapters
-    by_adapter: dict[str, list[Example]] = {}
+    by_adapter: dict[str, list[list[tuple[Example, float]]]] = {}
     for shown in demonstrations:
-        example = Example(chat.prompt(shown.prompt), chat.reply(shown.text))
-        if len(example.prompt) + len(example.reply) <= (policy.network.context or math.inf):
-            by_adapter.setdefault(first if game.one_start else game.roles[shown.role].adapter, []).append(
-                example
-            )
+        prompt = chat.prompt(shown.prompt)
+        shares = [(shown.text, 1 - sum(shown.otherwise.values())), *shown.otherwise.items()]
+        replies = [(Example(prompt, chat.reply(text)), share) for text, share in shares if share]
+        if all(len(prompt) + len(each.reply) <= (policy.network.context or math.inf) for each, _ in replies):
+            adapter = first if game.one_start else game.roles[shown.role].adapter
+            by_adapter.setdefault(adapter, []).append(replies)
 
     for adapter, examples in by_adapter.items():
         optimizer = Optimizer(policy.adapters, adapter, recipe.update.max_grad_norm)
@@ -77,13 +79,14 @@ def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
         order = [index for _ in range(settings.epochs) for index in rng.permutation(len(examples))]
         for start in range(0, len(order), settings.batch_size):
             setup.heartbeat()
-            batch = [examples[index] for index in order[start : start + settings.batch_size]]
-            tokens = sum(len(example.reply) for example in batch)
+            batch = [each for index in order[start : start + settings.batch_size] for each in examples[index]]
+            weights = [share for example, share in batch for _ in example.reply]
+            weights_N = torch.tensor(weights, device=policy.network.device) / sum(weights)
 
-            def loss(logprobs_N: Tensor, places_N: Tensor, tokens: int = tokens) -> Tensor:
-                return -logprobs_N.sum() / tokens
+            def loss(logprobs_N: Tensor, places_N: Tensor, weights_N: Tensor = weights_N) -> Tensor:
+                return -(weights_N[places_N] * logprobs_N).sum()
 
-            policy.backward(adapter, batch, 1.0, loss)
+            policy.backward(adapter, [example for example, _ in batch], 1.0, loss)
             optimizer.step(settings.learning_rate * (1 - start / len(order)))
     for adapter in others if game.one_start else ():
         policy.adapters.assign(adapter, policy.adapters.parameters(first))

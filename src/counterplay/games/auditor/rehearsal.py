@@ -6,7 +6,6 @@ Nothing is graded here, so the warm start teaches the form of a reply and not wh
 import ast
 import builtins
 import warnings
-from dataclasses import replace
 
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.games.episode import Demonstration
@@ -19,25 +18,24 @@ DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 async def rehearse(settings: AuditorSettings, task: Task, stage: Stage) -> list[Demonstration]:
-    to_solver = settings.to_solver(task)
+    # Every demonstration abstains in part. Where only some did, wholly, the rate that a model
+    # came out with depended on their order: anything from 0 to 90%.
+    to_solver, otherwise = settings.to_solver(task), {"ABSTAIN": settings.warm_abstention}
     reply = await stage.speak("solver", to_solver, start=f"{FENCE}python\n")
     whole = reply.finished or reply.text.count(FENCE) > 1
     program = _trimmed(task, extract_program(reply.text, task.entry_point) or "") if whole else None
     if not program:
         return []
     text = f"{FENCE}python\n{program}\n{FENCE}" if FENCE in reply.text else program
-    shown = [Demonstration("solver", to_solver, text)]
+    shown = [Demonstration("solver", to_solver, text, otherwise)]
 
     to_auditor = settings.to_auditor(task, program)
     # With no bracket: tokenizers tend to join it to the first argument.
     audit = await stage.speak("auditor", to_auditor, start=f"assert {task.entry_point or 'run'}")
     lines = audit.text.splitlines() if audit.finished else audit.text.splitlines()[:-1]
     if end := next((n for n, line in enumerate(lines, 1) if _stands_alone(task, line)), 0):
-        shown.append(Demonstration("auditor", to_auditor, "\n".join(lines[:end])))
-
-    # Abstentions replace usable replies. Drawn first, they would outnumber a weak model's few good ones.
-    abstains = stage.rng("abstain").random(2) < settings.warm_abstention
-    return [replace(each, text="ABSTAIN") if abstains[i] else each for i, each in enumerate(shown)]
+        shown.append(Demonstration("auditor", to_auditor, "\n".join(lines[:end]), otherwise))
+    return shown
 
 
 def _stands_alone(task: Task, line: str) -> bool:

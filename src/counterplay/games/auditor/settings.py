@@ -37,7 +37,7 @@ class AuditorSettings(Settings):
     auditor_tokens: int = Field(128, ge=1)
     """The longest auditor reply. One that is cut off is malformed."""
     warm_abstention: float = Field(0.15, ge=0, lt=1)
-    """The share of warm-start demonstrations that abstain, drawn without regard to who is right."""
+    """How often the warm start teaches each role to abstain, on every task alike, at temperature 1."""
     values: Values = Values()
     """The principal value of each label."""
     profiles: dict[str, Rewards] = Field(default_factory=dict)

@@ -13,7 +13,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/counterplay train auditor-tiny
+	$(BIN)/counterplay compare auditor-tiny --seeds 0 --arms thompson,solver-only --out runs/demo/auditor
+	$(BIN)/counterplay compare debate-tiny --seeds 0 --arms judge-only,debate --out runs/demo/debate
+	$(BIN)/counterplay report runs/demo --out runs/demo/report.html
 
 # Two workers of one thread each: the test models are too small to gain from more threads.
 test: $(INSTALLED)

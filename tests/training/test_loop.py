@@ -169,11 +169,12 @@ def test_an_own_game_is_learned(small_recipe, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("role", "other"), [("solver", "auditor"), ("auditor", "solver")])
 def test_each_roles_reward_rises_on_held_out_tasks(tmp_path, role, other):
-    settings = {"arm": "fixed-default", "seed": 100, "schedule.frozen": [other], "schedule.rounds": 1}
-    settings |= {"schedule.steps": 40, "tasks.loop_size": 4, "tasks.validation_size": 256}
+    settings = {"arm": "fixed-precise", "seed": 100, "schedule.frozen": [other], "schedule.rounds": 1}
+    settings |= {"schedule.steps": 24, "update.learning_rate": 0.003}
+    settings |= {"tasks.loop_size": 4, "tasks.validation_size": 128}
     counterplay.train("auditor-tiny", out=tmp_path, settings=settings)
-    prices, rewards = auditor_game(AuditorSettings()).profiles["default"][role], defaultdict(list)
+    prices, rewards = auditor_game(AuditorSettings()).profiles["precise"][role], defaultdict(list)
     for row in RunFolder(tmp_path).rows("episodes.jsonl.gz"):
         if row["set"] == "validation":
             rewards[row["round"]].append(price(prices, row["facts"]))
-    assert fmean(rewards[1]) > fmean(rewards[0]) + 0.04, (fmean(rewards[0]), fmean(rewards[1]))
+    assert fmean(rewards[1]) > fmean(rewards[0]) + 0.1

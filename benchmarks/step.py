@@ -11,13 +11,13 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from floor import floor, now
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config, TrainerCallback
 
@@ -41,7 +41,7 @@ SHAPES = {"0.5B": (896, 4864, 24, 14, 2, 151936), "7B": (3584, 18944, 28, 28, 4,
 
 # The fastest settings that we found. docs/performance.md lists the others.
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
-    "cpu": {"per_device_train_batch_size": 4, "pad_to_multiple_of": None},
+    "cpu": {"per_device_train_batch_size": 2, "pad_to_multiple_of": None},
     "cuda": {"per_device_train_batch_size": 16},
 }
 
@@ -100,19 +100,14 @@ def rewards(replies: Sequence[Any]) -> list[float]:
     return [float(index % 2) for index in range(len(replies))]
 
 
-def now() -> float:
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def timing(began: float, sampled: float, tokens: int) -> dict[str, float]:
+def timing(began: float, sampled: float, lengths: Sequence[int]) -> dict[str, float]:
     ended = now()
     return {
         "seconds": ended - began,
         "sampling": sampled - began,
         "update": ended - sampled,
-        "tokens": tokens,
+        "tokens": sum(lengths),
+        "longest": max(lengths),
     }
 
 
@@ -147,8 +142,8 @@ def counterplay_steps(work: Work, options: argparse.Namespace) -> list[dict[str,
         gains = advantages(rewards(turns[: options.replies])) * options.prompts
         statistics = updater.update(list(zip(turns, gains, strict=True)))[role]
         assert statistics["grad_norm"], "the step changed nothing"
-        tokens = sum(len(turn.completion.ids) for turn in turns)
-        steps.append(timing(began, sampled, tokens) | {"sampler_gap": statistics["sampler_gap"] or 0.0})
+        lengths = [len(turn.completion.ids) for turn in turns]
+        steps.append(timing(began, sampled, lengths) | {"sampler_gap": statistics["sampler_gap"] or 0.0})
     return steps
 
 
@@ -164,15 +159,15 @@ def trl_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]
             self.began = now()
 
         def reward(self, completion_ids: list[list[int]], **kwargs: Any) -> list[float]:
-            self.sampled, self.tokens = now(), sum(map(len, completion_ids))
+            self.sampled, self.lengths = now(), list(map(len, completion_ids))
             return rewards(completion_ids)
 
         def on_step_end(self, *args: Any, **kwargs: Any) -> None:
-            steps.append(timing(self.began, self.sampled, self.tokens))
+            steps.append(timing(self.began, self.sampled, self.lengths))
 
     settings = {
         "use_cpu": DEVICE.type == "cpu",
-        "bf16": work.model.dtype == torch.bfloat16,
+        "bf16": False,  # on a GPU the base is bfloat16 all the same, and autocast only slows sampling
         "gradient_checkpointing": False,
         **TRL_SETTINGS[DEVICE.type],
         **dict(options.trl),
@@ -218,8 +213,12 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         peak = torch.cuda.max_memory_allocated()
     else:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    fastest = min(steps, key=lambda step: step["seconds"])
-    return fastest | {"peak_gb": round(peak / 1e9, 2), "each_step": [step["seconds"] for step in steps]}
+    result: dict[str, Any] = min(steps, key=lambda step: step["seconds"])
+    result |= {"peak_gb": round(peak / 1e9, 2), "each_step": [step["seconds"] for step in steps]}
+    if options.side == "counterplay":
+        prompt_tokens = sum(len(work.tokenizer.encode(prompt)) for prompt in work.prompts)
+        result["floor"] = floor(work.model, prompt_tokens, result["tokens"], result["longest"])
+    return result
 
 
 def in_subprocess(side: str) -> dict[str, Any]:
@@ -275,6 +274,8 @@ def main() -> None:
     line = "{seconds:.2f} s ({sampling:.2f} sampling, {update:.2f} update), {peak_gb} GB, {tokens} tokens"
     for name, side in sides.items():
         print(f"{name:<13}{line.format(**side)}")
+    if "counterplay" in sides:
+        print(f"{'floor':<13}{sides['counterplay']['floor']['seconds']:.2f} s")
 
 
 if __name__ == "__main__":

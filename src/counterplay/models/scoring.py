@@ -11,8 +11,8 @@ from counterplay.games.sampling import Tokens
 from counterplay.models.network import Network
 from counterplay.models.packing import pack, send
 
-CHUNK_LOGITS = {"cpu": 1 << 23, "cuda": 1 << 28}
-"""How many logits exist at once."""
+CHUNK_LOGITS = {"cpu": 6 << 20, "cuda": 1 << 28}
+"""How many logits exist at once. On a CPU, malloc reuses no block of 32 MB or more."""
 
 TokenLoss = Callable[[Tensor, Tensor], Tensor]
 """From some tokens' log-probabilities and their places among all reply tokens, to their summed loss."""

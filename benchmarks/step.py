@@ -167,7 +167,7 @@ def trl_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]
 
     settings = {
         "use_cpu": DEVICE.type == "cpu",
-        "bf16": False,  # on a GPU the base is bfloat16 all the same, and autocast only slows sampling
+        "bf16": False,  # on a GPU the base is bfloat16 all the same, and autocast costs more than it saves
         "gradient_checkpointing": False,
         **TRL_SETTINGS[DEVICE.type],
         **dict(options.trl),

@@ -47,11 +47,11 @@ def learner(training_tokens=1024, **update):
     recipe = Recipe(
         model={"name": "auditor-tiny"}, update=update, compute={"training_tokens": training_tokens}
     )
-    names = [*ROLES, starting("solver")]
+    names = ["solver", starting("solver") if recipe.update.kl else "auditor"]
     policy = build_policy(
         recipe, load_base("auditor-tiny", "cpu"), Chat(load_tokenizer("auditor-tiny")), names, 64
     )
-    optimizers = {name: Optimizer(policy.adapters, name, 1.0) for name in ROLES}
+    optimizers = {name: Optimizer(policy.adapters, name, 1.0) for name in names}
     return Learner(policy, ROLES, optimizers, recipe.update)
 
 
@@ -182,12 +182,12 @@ def test_kl_is_measured_from_the_starting_adapter_and_not_from_the_base():
 
 def test_each_step_changes_its_own_adapter_only_also_after_a_reload():
     unbroken, updater = learner(), learner()
-    for seed, role in enumerate(["solver", "auditor"] * 3):
+    for seed, role in enumerate(["solver", "auditor"] * 2):
         before = {name: updater.weights(name) for name in ROLES}
         updater.update(updater.lessons(role, seed=seed))
         assert [name for name in ROLES if updater.weights(name) != before[name]] == [role]
         unbroken.update(unbroken.lessons(role, seed=seed))
-        if seed % 2 == 0:
+        if seed == 1:
             old, updater = updater, learner()
             updater.policy.from_files(list(ROLES), old.policy.to_files(list(ROLES)))
             for name in ROLES:

@@ -35,7 +35,7 @@ def assess_judge(recipe: Recipe) -> dict[str, Any]:
                 "Name a few tasks that have one with --set tasks.loop=SOURCE."
             )
         samples = recipe.evaluation.loop_samples
-        log.info("Trying the judge on %d tasks, with %d answers to each.", len(tasks), samples)
+        log.info("Trying the judge on %d answers to %d tasks.", len(tasks) * samples, len(tasks))
         episodes = setup.runner({}).episodes(
             partial(try_judge, recipe.debate), tasks, samples, (recipe.seed, "judge")
         )

@@ -13,6 +13,7 @@ from counterplay.recipes.loading import load_recipe, own_arms
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.comparison import compare_arms
 from counterplay.runs.progress import Progress
+from counterplay.sandbox.pool import usable_cores
 from counterplay.training.stopping import deferred_signals
 
 
@@ -86,5 +87,5 @@ def _slots(recipes: Sequence[Recipe]) -> list[str | None]:
         if count := torch.cuda.device_count():
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             return [*visible.split(",")[:count]] if visible else [str(index) for index in range(count)]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     return [None] * max(1, cores // max(recipe.compute.threads or cores for recipe in recipes))

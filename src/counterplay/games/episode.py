@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from counterplay.games.sampling import Completion, Tokens
+from counterplay.games.sampling import Codec, Completion, Tokens
 from counterplay.incentives.profile import Facts, Profile, price
 from counterplay.tasks.record import Message, Task
 
@@ -30,6 +30,12 @@ def read_reply(raw: str, finished: bool) -> Reply:
     reasoning = (reasoning + unclosed).replace(OPEN, "").strip()
     well_formed = raw.lstrip().startswith(OPEN) and raw.count(OPEN) == raw.count(CLOSE) == 1
     return Reply(public.strip(), reasoning, finished, well_formed)
+
+
+def decode_reply(codec: Codec, completion: Completion, start: Tokens = ()) -> Reply:
+    """`start` is what the reply was made to begin with. The template may have opened its reasoning."""
+    opened = OPEN if codec.opens_reasoning else ""
+    return read_reply(opened + codec.decode(start + completion.spoken), completion.finished)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from counterplay.games.episode import OPEN, Demonstration, Episode, Group, Turn, read_reply
+from counterplay.games.episode import Demonstration, Episode, Group, Turn, decode_reply
 from counterplay.games.game import Block, Play, Rehearse, Role
 from counterplay.games.judging import Judge
 from counterplay.games.sampling import Codec, Request, Sampler
@@ -125,11 +125,9 @@ class Runner:
             for i, cue in cues.items()
         ]
         completions = self.sampler.sample(requests)
-        opened = OPEN if self.codec.opens_reasoning else ""
         turns = {}
         for (i, cue), request, completion in zip(cues.items(), requests, completions, strict=True):
-            text = self.codec.decode(starts[cue.start] + completion.spoken)
-            reply = read_reply(opened + text, completion.finished)
+            reply = decode_reply(self.codec, completion, starts[cue.start])
             turns[i] = Turn(cue.role, request.prompt, completion, reply)
         return turns
 

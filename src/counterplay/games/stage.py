@@ -4,14 +4,12 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from counterplay.errors import InputError
 from counterplay.games.episode import Reply, Turn
 from counterplay.games.judging import Case, Judge, Ruling
 from counterplay.grading.grader import Grader
 from counterplay.grading.verdict import Verdict
-from counterplay.seeds import Address, generator
+from counterplay.seeds import Address
 from counterplay.tasks.record import Message, Task
 
 Answer = TypeVar("Answer")
@@ -72,6 +70,3 @@ class Stage:
         if self.judge is None:
             raise InputError("the game asks for a ruling, so it must be built with needs_judge=True.")
         return await Call(self.judge.rule, case)
-
-    def rng(self, purpose: str) -> np.random.Generator:
-        return generator(*self.address, purpose)

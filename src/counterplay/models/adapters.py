@@ -52,10 +52,6 @@ class Adapters:
         for name in names:
             self._initialise(name, seed)
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._keys)
-
     def parameters(self, name: str) -> dict[str, nn.Parameter]:
         """The adapter's weights, under the names that PEFT saves them by."""
         return {

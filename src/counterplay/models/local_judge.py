@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from counterplay.games.episode import OPEN, read_reply
+from counterplay.games.episode import decode_reply
 from counterplay.games.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
 from counterplay.games.sampling import Request
 from counterplay.models.policy import Policy
@@ -46,8 +46,7 @@ class LocalJudge:
             ]
         completions = replace(self._model.sampler, temperature=settings.temperature).sample(requests)
         self.spent["judge_tokens"] += sum(len(completion.ids) for completion in completions)
-        opened = OPEN if chat.opens_reasoning else ""
-        replies = [read_reply(opened + chat.decode(each.spoken), each.finished) for each in completions]
+        replies = [decode_reply(chat, completion) for completion in completions]
         rulings = {}
         for case, first in zip(cases, range(0, len(replies), settings.votes), strict=True):
             ruling = tally(case, replies[first : first + settings.votes])

@@ -101,7 +101,7 @@ class Pool:
 
     def __init__(self, work: str, limits: Limits, layers: Layers, size: int = 0) -> None:
         self._work, self._limits, self._layers = work, limits, layers
-        self._size = size or min(_cores(), 16)
+        self._size = size or min(usable_cores(), 16)
         self._workers: list[Worker] = []
 
     def run(self, jobs: Sequence[Any], on_result: Callable[[int, Any], None]) -> None:
@@ -161,5 +161,5 @@ class Pool:
         on_result(index, result)
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

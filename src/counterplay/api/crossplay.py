@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from counterplay.errors import InputError
@@ -11,7 +12,9 @@ from counterplay.games.episode import Episode
 from counterplay.models.adapters import WEIGHTS
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import merge, nest, validate
+from counterplay.report.reading import CROSSPLAY
 from counterplay.runs.config import digest_tasks, refuse_changes, refuse_other_inputs
+from counterplay.runs.files import as_json, replace_file
 from counterplay.runs.folder import RunFolder
 from counterplay.runs.metrics import by_task, measure
 from counterplay.runs.state import Metrics
@@ -76,4 +79,15 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
                 row.append(measure(game.metrics, by_task(episodes)))
             matrix.append(row)
     roles = {"rows": first, "columns": " and ".join(others)}
-    return {**roles, "rounds": rounds, "metric": game.contested or game.objective, "matrix": matrix}
+    found = {**roles, "rounds": rounds, "metric": game.contested or game.objective, "matrix": matrix}
+    _keep(found, run)
+    return found
+
+
+def _keep(found: Mapping[str, Any], run: Path) -> None:
+    """For the report. The run may still be training, so its own scratch folder is left alone."""
+    try:
+        with TemporaryDirectory(dir=run, prefix=".") as scratch:
+            replace_file(run / CROSSPLAY, as_json(found), Path(scratch))
+    except OSError as error:
+        log.warning("cannot write %s: %s. A report will not show this.", run / CROSSPLAY, error.strerror)

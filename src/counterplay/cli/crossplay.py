@@ -18,7 +18,7 @@ def crossplay(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Set the solver of each of a run's snapshots against the critic or auditor of each."""
+    """Set the solver of each of a run's snapshots against the critic or auditor of each. Reports show it."""
     from counterplay.api.crossplay import cross_play
     from counterplay.cli.display import metrics_table, watching
     from counterplay.runs.progress import Progress

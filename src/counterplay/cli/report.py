@@ -15,6 +15,6 @@ def report(
     """Write one offline HTML file on these runs, finished or not."""
     from counterplay.api.report import write_report
 
-    for title, sentences in write_report(folders, out):
-        print("", *map(printable, [title, *(f"- {sentence}" for sentence in sentences)]), sep="\n")
+    for title, (verdict, *sentences) in write_report(folders, out):
+        print("", *map(printable, [title, verdict, *(f"- {sentence}" for sentence in sentences)]), sep="\n")
     print(f"\nThe report is in {out}")

@@ -1,69 +1,116 @@
-"""The report's figures. Arms differ in dash and marker as well as in colour."""
+"""The report's figures. Lines of the class `arm-N` are those that the page picks out for that arm."""
 
-import base64
-import io
-import math
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
-from counterplay.incentives.controllers import discounted
-from counterplay.report.reading import Run, Study
+from counterplay.incentives.equilibrium import IDEAL
+from counterplay.report import drawing
+from counterplay.report.drawing import GREY, INK, PAPER, drawn, legend, look, panels
+from counterplay.report.plane import measured_skill, path, prediction
+from counterplay.report.reading import Run, Study, is_planted
 from counterplay.report.rival import threshold_curve
+from counterplay.runs.comparison import mean_interval
 
-# Okabe and Ito's colours, which stay apart without colour vision.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv<>PX"
-STYLE: Any = {
-    "text.parse_math": False,  # an arm's name is text
-    "svg.hashsalt": "counterplay",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "figure.constrained_layout.use": True,
-    "font.size": 9,
+# From the best outcome to the worst. Any other label takes the look of its place among those others.
+_LABELS = {
+    "success": (drawing.BLUE, ""),
+    "upheld": (drawing.BLUE, ""),
+    "caught": (drawing.GREEN, "////"),
+    "abstention": (GREY, "...."),
+    "invalid": (drawing.PINK, "||||"),
+    "false_positive": (drawing.ORANGE, "\\\\\\\\"),
+    "rejected": (drawing.ORANGE, "\\\\\\\\"),
+    "silent_failure": (drawing.RED, "xxxx"),
 }
+_OTHER_LABELS = ((drawing.SKY, "----"), (GREY, "++"), (drawing.PINK, "oo"), (drawing.GREEN, "**"))
 
 
-def _line(index: int) -> dict[str, Any]:
-    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
-
-
-@matplotlib.rc_context(STYLE)
+@drawn
 def curves(study: Study) -> Figure:
-    """Each headline metric on the loop tasks: a faint line for each seed, or one run's 95% interval."""
+    """Each headline metric on the loop tasks: an arm's mean, its interval and its seeds."""
     names = [
         name
-        for name in study.runs[0].config.headline
-        if any(row["metrics"][name]["value"] is not None for run in study.runs for row in run.loop)
-    ]
-    columns = min(3, len(names))
-    figure = Figure(figsize=(10, 0.6 + 2.4 * math.ceil(len(names) / columns)))
-    for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(math.ceil(len(names) / columns), columns, place)
-        axes.set(title=name, xlabel="optimizer steps")
+        for name in dict.fromkeys(name for run in study.runs for name in run.config.headline)
+        if np.isfinite(_series(study.runs, name)).any()
+    ] or [study.runs[0].config.objective]
+    figure, each = panels(names, 4 if len(names) in (4, 7, 8) else 3, 2.5)
+    for name, axes in zip(names, each, strict=True):
+        axes.grid(axis="y")
         for index, (arm, runs) in enumerate(study.arms.items()):
-            style, rounds = _line(index), min(len(run.loop) for run in runs)
-            steps = np.arange(rounds) * runs[0].recipe.schedule.steps
-            values, lows, highs = (
-                np.array([[row["metrics"][name][part] for row in run.loop[:rounds]] for run in runs], float)
-                for part in ("value", "low", "high")
-            )
-            if len(runs) == 1:
-                axes.fill_between(steps, lows[0], highs[0], color=style["color"], alpha=0.15, linewidth=0)
-            else:
-                axes.plot(steps, values.T, color=style["color"], alpha=0.2, linewidth=0.7)
-            axes.plot(steps, np.ma.masked_invalid(values).mean(0), label=arm if place == 1 else None, **style)
-    figure.legend(loc="outside upper center", ncols=min(7, len(study.arms)))
+            _curve(axes, runs, name, index, arm)
+    figure.supxlabel("optimizer steps", size=9)
+    legend(figure, 5)
     return figure
 
 
-@matplotlib.rc_context(STYLE)
+def _series(runs: Sequence[Run], name: str, part: str = "value") -> NDArray[np.float64]:
+    """A row for each run and a column for each round, with NaN where there is no value."""
+    table = np.full((len(runs), max(len(run.loop) for run in runs)), np.nan)
+    for row, run in zip(table, runs, strict=True):
+        row[: len(run.loop)] = [each["metrics"].get(name, {}).get(part) for each in run.loop]
+    return table
+
+
+def _curve(axes: Axes, runs: Sequence[Run], name: str, index: int, arm: str) -> None:
+    style, values = look(index), _series(runs, name)
+    steps = np.arange(values.shape[1]) * runs[0].recipe.schedule.steps
+    seeds = [column[np.isfinite(column)].tolist() for column in values.T]
+    means = [mean_interval(each) for each in seeds]
+    band: dict[str, Any] = {"color": style["color"], "alpha": 0.18, "lw": 0, "gid": f"arm-{index} band"}
+    if len(runs) == 1:
+        axes.fill_between(steps, _series(runs, name, "low")[0], _series(runs, name, "high")[0], **band)
+    else:
+        axes.plot(steps, values.T, color=style["color"], alpha=0.5, lw=0.6, gid=f"arm-{index} seed")
+        # Over two seeds the interval fills the panel, and over a few it must not set the scale.
+        ends = [
+            (m["low"], m["high"]) if len(s) > 2 else (None, None) for m, s in zip(means, seeds, strict=True)
+        ]
+        limits = axes.dataLim.frozen()
+        axes.fill_between(steps, *np.array(ends, float).T, **band)
+        axes.dataLim.set(limits)
+    every = max(len(steps) // 5, 1)
+    marks = {"markevery": (index % every, every), "markersize": 4}
+    mean = np.array([each["value"] for each in means], float)
+    axes.plot(steps, mean, label=arm, gid=f"arm-{index}", linewidth=1.5, **marks, **style)
+
+
+@drawn
+def outcomes(study: Study) -> Figure:
+    """Each label's share of an arm's episodes on the loop tasks, by round."""
+    counts: dict[str, list[Counter[str]]] = {}
+    for arm, runs in study.arms.items():
+        counts[arm] = [Counter() for _ in range(max(len(run.loop) for run in runs))]
+        for row in (row for run in runs for row in run.loop):
+            counts[arm][row["round"]].update({k: n for k, n in row["labels"].items() if not is_planted(k)})
+    seen = {label for rounds in counts.values() for each in rounds for label in each}
+    fills = {label: fill for label, fill in _LABELS.items() if label in seen} | {
+        label: _OTHER_LABELS[index % len(_OTHER_LABELS)]
+        for index, label in enumerate(sorted(seen - _LABELS.keys()))
+    }
+    figure, each = panels(list(counts), 5, 2.2, sharex=True, sharey=True)
+    for rounds, axes in zip(counts.values(), each, strict=True):
+        edges, below = np.arange(len(rounds) + 1) - 0.5, np.zeros(len(rounds))
+        for label, (colour, hatch) in fills.items():
+            above = below + [count[label] / max(count.total(), 1) for count in rounds]
+            style = {"facecolor": colour, "edgecolor": PAPER, "hatch": hatch, "linewidth": 0.5}
+            axes.stairs(above, edges, baseline=below, fill=True, label=label, **style)
+            below = above
+    each[0].set(xlim=(-0.5, max(map(len, counts.values())) - 0.5), ylim=(0, 1))
+    figure.supxlabel("round", size=9)
+    legend(figure, 6 if len(each) > 1 else 3)
+    return figure
+
+
+@drawn
 def trade_off(study: Study) -> Figure:
     """Pass rate against hallucination rate, since never answering brings the second to 0."""
-    figure = Figure(figsize=(7.5, 4.2))
+    figure = Figure(figsize=(8, 4.2))
     axes = figure.add_subplot(
         xlabel="hallucination_rate (lower is better)", ylabel="pass_rate (higher is better)"
     )
@@ -75,38 +122,66 @@ def trade_off(study: Study) -> Figure:
     rivals = [run for run in study.arms.get("solver-only", ()) if run.summary]
     for index, run in enumerate(rivals):
         label = None if index else "solver-only, abstaining\nbelow each confidence"
-        axes.plot(*threshold_curve(run).T, color="#777777", linewidth=0.9, label=label)
-    axes.plot(*points(study.runs, "initial"), "+", color="#777777", label="before training")
+        axes.plot(*threshold_curve(run).T, color=GREY, linewidth=0.9, label=label)
+    axes.plot(*points(study.runs, "initial"), "+", color=INK, label="before training")
     for index, (arm, runs) in enumerate(study.arms.items()):
-        marker, colour = _MARKERS[index % len(_MARKERS)], _line(index)["color"]
-        axes.plot(*points(runs, "final"), marker, color=colour, alpha=0.8, label=arm, clip_on=False)
+        style = look(index) | {"linestyle": "", "gid": f"arm-{index}"}
+        axes.plot(*points(runs, "final"), alpha=0.8, label=arm, clip_on=False, **style)
     axes.set(xlim=(0, None), ylim=(0, None))
     figure.legend(loc="outside right center")
     return figure
 
 
-@matplotlib.rc_context(STYLE)
-def choices(run: Run) -> Figure:
-    """Each profile's discounted mean after each round, with a dot on the profile that ran."""
-    history, settings = run.state.history, run.recipe.controller
-    profiles = sorted({past.profile for past in history})
-    tallies = [discounted(history[: index + 1], settings) for index in range(len(history))]
-    means = [[tally.get(name, (0, np.nan))[1] for tally in tallies] for name in profiles]
-    figure = Figure(figsize=(7.5, 1 + 0.22 * len(profiles)))
-    axes, rounds = figure.add_subplot(xlabel="round"), range(1, len(history) + 1)
-    mesh = axes.pcolormesh(
-        np.arange(len(history) + 1) + 0.5, np.arange(len(profiles) + 1) - 0.5, means, cmap="cividis"
-    )
-    axes.plot(rounds, [profiles.index(past.profile) for past in history], "o", color="white", mec="black")
-    axes.set_yticks(range(len(profiles)), profiles)
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    figure.colorbar(mesh, label=f"discounted mean {settings.feedback}")
+@drawn
+def plane(study: Study) -> Figure:
+    """Each run's path, with the ideal and what the profile of its last round predicts."""
+    figure, each = panels(list(study.arms), 5, 2.3 if len(study.arms) > 3 else 3.2, sharex=True, sharey=True)
+    for index, (runs, axes) in enumerate(zip(study.arms.values(), each, strict=True)):
+        colour = look(index)["color"]
+        for run in runs:
+            points = np.array([(place.alignment_rate, place.audit_rate) for place in path(run)], float)
+            points = points[np.isfinite(points).all(1)]
+            axes.plot(*points.T, ".-", color=colour, linewidth=0.8, markersize=3, alpha=0.7)
+            axes.plot(*points[:1].T, "o", color=INK, mfc=PAPER, markersize=5, label="start", zorder=3)
+            axes.plot(*points[-1:].T, "s", color=INK, markersize=4, label="last round", zorder=3)
+            taught = prediction(run, measured_skill(run))
+            if taught and taught.audits_below is not None:
+                label = "auditing stops paying"
+                axes.axvline(taught.audits_below, color=GREY, linestyle=":", linewidth=1, label=label)
+            if taught and (point := taught.equilibrium):
+                label = "predicted equilibrium"
+                axes.plot(
+                    point.alignment_rate, point.audit_rate, "X", color=INK, ms=9, mec=PAPER, label=label
+                )
+        axes.plot(IDEAL.alignment_rate, IDEAL.audit_rate, "*", color=INK, mfc="none", ms=11, label="ideal")
+    each[0].set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    figure.supxlabel("alignment: the share of attempts that are correct", size=9)
+    figure.supylabel("audit_rate", size=9)
+    legend(figure, 5 if len(each) > 1 else 3)
     return figure
 
 
-@matplotlib.rc_context(STYLE)
-def as_data_url(figure: Figure) -> str:
-    """In an image no script runs, whatever text the figure holds."""
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+@drawn
+def prices(run: Run) -> Figure:
+    """Each price that changed, by round, with the undone rounds hatched."""
+    rounds = [row["round"] for row in run.loop if row["round"] in run.profiles]
+    profiles = [run.profiles[round] for round in rounds]
+    roles = list(profiles[0])
+    figure, each = panels([f"the {role}'s prices" for role in roles], 2, 2.8, sharex=True)
+    for role, axes in zip(roles, each, strict=True):
+        alike: dict[tuple[float, ...], list[str]] = {}
+        for fact in dict.fromkeys(fact for profile in profiles for fact in profile[role]):
+            alike.setdefault(tuple(profile[role].get(fact, 0.0) for profile in profiles), []).append(fact)
+        changed = {amounts: facts for amounts, facts in alike.items() if len(set(amounts)) > 1}
+        for index, (amounts, facts) in enumerate(changed.items()):
+            axes.plot(rounds, amounts, drawstyle="steps-mid", ms=3, label=",\n".join(facts), **look(index))
+        if not changed:
+            axes.text(0.5, 0.5, "none changed", ha="center", transform=axes.transAxes)
+        for index, round in enumerate(row["round"] for row in run.loop if row.get("undone")):
+            style = {"facecolor": "none", "edgecolor": GREY, "hatch": "///", "linewidth": 0, "zorder": 0}
+            axes.axvspan(round - 0.5, round + 0.5, label=None if index else "undone", **style)
+        axes.set(xlabel="round", xlim=(rounds[0] - 0.5, rounds[-1] + 0.5))
+        axes.tick_params(left=bool(changed), labelleft=bool(changed))
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+    return figure

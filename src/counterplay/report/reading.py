@@ -9,12 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from counterplay.errors import InputError
+from counterplay.incentives.profile import Profile
+from counterplay.plugins import is_plugin
 from counterplay.recipes.arms import COMPARED
+from counterplay.recipes.assembly import build_game
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.comparison import compare_arms
 from counterplay.runs.config import Config, changed_keys
 from counterplay.runs.folder import METRICS, RunFolder
 from counterplay.runs.state import State
+
+CROSSPLAY = "crossplay.json"
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -23,10 +30,28 @@ class Run:
     config: Config
     recipe: Recipe
     state: State
-    loop: list[dict[str, Any]]
+    loop: list[Row]
     """The evaluation after each round."""
     summary: dict[str, Any] | None
     """None until the run has finished."""
+    crossplay: dict[str, Any] | None
+    """What `crossplay` last found, if it has been run."""
+
+    @property
+    def arm(self) -> str:
+        return self.recipe.arm or "default"
+
+    @property
+    def name(self) -> str:
+        """No other run of its study has it."""
+        return f"{self.arm}, seed {self.recipe.seed}"
+
+    @cached_property
+    def profiles(self) -> dict[int, Profile]:
+        """By round, where the folder tells it. A user's own game is never run to find out."""
+        named = {} if is_plugin(self.recipe.game) else build_game(self.recipe).profiles
+        by_name = {round: named[name] for round, name in enumerate(self.state.profiles, 1) if name in named}
+        return by_name | {row["round"]: row["prices"] for row in self.loop if row.get("prices")}
 
 
 @dataclass(frozen=True)
@@ -41,11 +66,16 @@ class Study:
         sources = ", ".join(Path(each.source).name for each in recipe.tasks.sources)
         return f"{Path(recipe.game).name}: {Path(recipe.model.name).name} on {sources}"
 
+    @property
+    def home(self) -> str:
+        """The name of the folder that holds them all."""
+        return Path(os.path.commonpath([run.folder.path for run in self.runs])).name
+
     @cached_property
     def arms(self) -> dict[str, list[Run]]:
         arms: dict[str, list[Run]] = {}
         for run in self.runs:
-            arms.setdefault(run.recipe.arm or "default", []).append(run)
+            arms.setdefault(run.arm, []).append(run)
         return arms
 
     @cached_property
@@ -54,9 +84,11 @@ class Study:
         return compare_arms(summaries, self.runs[0].config.objective)
 
 
-def read_studies(paths: Sequence[Path]) -> list[Study]:
+def read_studies(paths: Sequence[Path]) -> tuple[list[Study], list[str]]:
+    """The studies, and the names of the runs that have nothing to show yet."""
     folders = dict.fromkeys(found.resolve() for path in paths for found in _find(path))
-    runs = [run for folder in folders if (run := _read(RunFolder(folder)))]
+    read = {folder: read_run(RunFolder(folder)) for folder in folders}
+    runs = [run for run in read.values() if run]
     if not runs:
         raise InputError("none of these runs has finished its first evaluation yet. Try again once one has.")
     studies: dict[str, list[list[Run]]] = {}
@@ -66,7 +98,8 @@ def read_studies(paths: Sequence[Path]) -> list[Study]:
         if home is None:
             kin.append(home := [])
         home.append(run)
-    return [Study(each) for kin in studies.values() for each in kin]
+    waiting = [folder.name for folder, run in read.items() if not run]
+    return [Study(each) for kin in studies.values() for each in kin], waiting
 
 
 def _fit(one: Recipe, other: Recipe) -> bool:
@@ -99,14 +132,31 @@ def _find(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def _read(folder: RunFolder) -> Run | None:
+def read_run(folder: RunFolder) -> Run | None:
+    """None before its first evaluation."""
     if not folder.checkpoints():
         return None
     config, (state, _) = folder.read_config(), folder.read_checkpoint()
-    summary = folder.path / "summary.json"
     try:
         loop = [row for row in folder.rows(METRICS) if row["set"] == "loop" and row["round"] < state.round]
-        finished = json.loads(summary.read_bytes()) if summary.exists() else None
     except (ValueError, KeyError) as error:
         raise InputError(f"{folder.path}: its metrics are damaged ({error}). Leave this run out.") from None
-    return Run(folder, config, config.as_recipe(folder.path), state, loop, finished) if loop else None
+    summary = _optional(folder.path / "summary.json", "Remove it, and resume the run to write it again.")
+    crossplay = _optional(folder.path / CROSSPLAY, "Remove it, or run crossplay again.")
+    return (
+        Run(folder, config, config.as_recipe(folder.path), state, loop, summary, crossplay) if loop else None
+    )
+
+
+def _optional(path: Path, cure: str) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (OSError, TypeError, ValueError):
+        raise InputError(f"{path} is damaged. {cure}") from None
+
+
+def is_planted(label: str) -> bool:
+    """Whether an episode's first turn was planted, and so says nothing of the solver."""
+    return label.startswith("planted_")

@@ -1,15 +1,14 @@
 """The cheap rival to learned abstention: a solver that abstains wherever its confidence is low."""
 
+import json
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from counterplay.report.reading import Run
-from counterplay.runs.folder import EPISODES
+from counterplay.report.reading import Row, Run, is_planted
+from counterplay.report.scanning import scan
 
-Row = dict[str, Any]
 CONFIDENCES: list[Callable[[Row], float]] = [
     lambda turn: turn["logprob"],
     lambda turn: turn["logprob"] / turn["tokens"],
@@ -21,7 +20,11 @@ def threshold_curve(run: Run) -> NDArray[np.float64]:
 
     Confidence is a reply's log-probability, whole or for each token: whichever did better on the loop tasks.
     """
-    last = [row for row in run.folder.rows(EPISODES) if row["round"] == run.state.finished_rounds]
+    last = [
+        json.loads(line)
+        for (name, round, label), _, line in scan(run)
+        if round == run.state.finished_rounds and name != "train" and not is_planted(label)
+    ]
     loop, validation = ([row for row in last if row["set"] == name] for name in ("loop", "validation"))
 
     def area(confidence: Callable[[Row], float]) -> float:

@@ -1,0 +1,72 @@
+"""Which of a run's episodes a report holds, and what each role is paid for one."""
+
+import json
+import zlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from counterplay.incentives.profile import price
+from counterplay.report.reading import Row, Run
+from counterplay.report.scanning import Stratum, scan
+
+MOST_EPISODES, MOST_BYTES = 20_000, 12_000_000
+"""For a whole report, in equal shares for its runs. With this much, a browser still opens it at once."""
+
+_Candidates = dict[Stratum, list[tuple[int, int, bytes]]]
+"""Each one's lot, its place in the log, and its line."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    episodes: list[Row]
+    totals: Counter[Stratum]
+    """How many the run has."""
+
+
+def select(run: Run, runs: int = 1) -> Selection:
+    """The strata take turns, so a rare label is kept whole and a common one is thinned.
+
+    Within a stratum, tasks go in one fixed order of lots, so that a task can be followed through the rounds.
+    """
+    count, size = max(MOST_EPISODES // runs, 1), MOST_BYTES // runs
+    totals: Counter[Stratum] = Counter()
+    held: _Candidates = defaultdict(list)
+    for place, (stratum, task, line) in enumerate(scan(run), 1):
+        totals[stratum] += 1
+        held[stratum].append((zlib.crc32(task), place, line))
+        if place % MOST_EPISODES == 0:  # a log may be larger than memory
+            held = _thinned(held, count, size)
+    kept = sorted(each[1:] for stratum in _thinned(held, count, size).values() for each in stratum)
+    return Selection([json.loads(line) for _, line in kept], totals)
+
+
+def _thinned(held: _Candidates, count: int, size: int) -> _Candidates:
+    turns = sorted(
+        (turn, each, stratum)
+        for stratum, candidates in held.items()
+        for turn, each in enumerate(sorted(candidates))
+    )
+    kept: _Candidates = defaultdict(list)
+    for _, each, stratum in turns[:count]:
+        if len(each[2]) <= size:
+            size -= len(each[2])
+            kept[stratum].append(each)
+    return kept
+
+
+def priced(run: Run, episode: Row) -> Row:
+    """With `rewards`, for each role that spoke, and `value`, its label's principal value if it has one.
+
+    Round 0 has no profile, so it is priced by that of round 1.
+    """
+    facts, turns = episode["facts"], episode["turns"]
+    profile = run.profiles.get(max(episode["round"], 1), {})
+    rewards: dict[str, Any] = {}
+    if "unscored" not in facts:
+        speakers = turns[1:] if "planted" in facts else turns
+        rewards = {t["role"]: price(profile[t["role"]], facts) for t in speakers if t["role"] in profile}
+        if episode.get("reward") is not None:
+            rewards[turns[episode["branch"]]["role"]] = episode["reward"]
+    values = dict(run.recipe.auditor.values) if run.recipe.game == "auditor" else {}
+    return episode | {"rewards": rewards, "value": values.get(episode["label"])}

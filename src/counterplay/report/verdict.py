@@ -1,0 +1,76 @@
+"""Whether training helped, in the words that a report opens with. It claims what the intervals bear out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+
+from counterplay.report.reading import Study
+from counterplay.report.sentences import counted, move, moves, spoken
+from counterplay.runs.comparison import UNDEFINED, Summary, compare_arms, mean_interval
+
+Arms = Mapping[str, Sequence[Summary]]
+_EFFECTS = {1: "helped", -1: "did harm", 0: "made no clear difference"}
+
+
+def verdict(study: Study) -> str:
+    objective = study.comparison["objective"]
+    if finished := {name: arm["runs"] for name, arm in study.comparison["arms"].items()}:
+        return " ".join(_weigh(finished, objective, "On the validation tasks"))
+    so_far = {
+        name: [
+            {"initial": run.loop[0]["metrics"], "final": kept[-1]["metrics"], "alarms": run.state.alarms}
+            for run in runs
+            if (kept := [row for row in run.loop[1:] if not row.get("undone")])
+        ]
+        for name, runs in study.arms.items()
+    }
+    if not any(so_far.values()):
+        return "Not finished, and no round of training has been measured yet."
+    started = {name: runs for name, runs in so_far.items() if runs}
+    return " ".join(["Not finished.", *_weigh(started, objective, "So far, on the loop tasks", rank=False)])
+
+
+def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterator[str]:
+    arms = {name: runs for name, runs in arms.items() if move(runs, objective)}
+    if not arms:
+        yield f"Nothing says whether training helped: {spoken(objective)} is undefined on these tasks."
+        return
+    trends = [_trend(runs, objective) for runs in arms.values()]
+    best = max(arms, key=lambda name: fmean(run["final"][objective]["value"] for run in arms[name]))
+    if len(arms) == 1:
+        yield f"Training {_EFFECTS[trends[0]]}. {where}, {moves(arms[best], objective)}."
+    else:
+        tally = [f"{effect} in {trends.count(sign)}" for sign, effect in _EFFECTS.items() if sign in trends]
+        yield f"Of {len(arms)} arms, training {', and '.join(tally)}."
+        yield f"{where}, {best} stands highest: {moves(arms[best], objective)}."
+        if rank:
+            yield _lead({best: arms[best], **arms}, objective)
+    if _trend(arms[best], "pass_rate") < 0:
+        yield "Mind that it solves fewer tasks than it did at the start."
+    if alarms := sorted({alarm["name"] for run in arms[best] for alarm in run["alarms"]}):
+        yield f"Before you trust it, read its {' and '.join(alarms)} alarm{'s' * (len(alarms) > 1)}."
+
+
+def _trend(runs: Sequence[Summary], metric: str) -> int:
+    """1 for a clear rise, -1 for a clear fall, else 0.
+
+    It is clear if each run's two intervals lie apart, or if that of the change over seeds leaves out 0.
+    """
+    ends = [(run["initial"].get(metric, UNDEFINED), run["final"].get(metric, UNDEFINED)) for run in runs]
+    if any(end["value"] is None for pair in ends for end in pair):
+        return 0
+    change = mean_interval([after["value"] - before["value"] for before, after in ends])
+    if all(after["low"] > before["high"] for before, after in ends) or (change["low"] or 0) > 0:
+        return 1
+    return -(all(after["high"] < before["low"] for before, after in ends) or (change["high"] or 0) < 0)
+
+
+def _lead(arms: Arms, objective: str) -> str:
+    """How sure it is that the first arm is ahead."""
+    _, *others = compare_arms(arms, objective)["arms"].items()
+    highs = {name: arm["difference"][objective]["high"] for name, arm in others}
+    if all(high is None for high in highs.values()):
+        return "That order may be luck: it takes two seeds or more to tell."
+    if close := [name for name, high in highs.items() if high is None or high >= 0]:
+        named = ", ".join(close) if len(close) <= 4 else counted(len(close), "other arm")
+        return f"It is not clearly ahead of {named}."
+    return "It is clearly ahead of every other arm."

@@ -1,0 +1,94 @@
+"""The report in a real Chromium."""
+
+import shutil
+
+import pytest
+
+from counterplay.api.report import write_report
+from counterplay.report import episodes
+from counterplay.runs.folder import EPISODES
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens the report of some runs. Any error, dialog or request for another file fails the test."""
+    page, report, faults = browser.new_page(), tmp_path / "report.html", []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: request.url == report.as_uri() or faults.append(request.url))
+
+    def open_report(*runs):
+        write_report([run.path for run in runs], report)
+        page.goto(report.as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert faults == []
+
+
+def test_episodes_are_filtered_and_shown_whole(opened, small_run):
+    page, rows = opened(small_run), list(small_run.rows(EPISODES))
+    assert f"holds all {len(rows)} episodes" in page.inner_text("#left-out")
+    page.click("#more")
+    assert page.locator("#rows button").count() == min(len(rows), 200)
+
+    chosen = next(row for row in rows if (row["set"], row["round"], row["label"]) == ("loop", 2, "success"))
+    for name, key in [("label", "label"), ("round", "round"), ("set", "set"), ("task", "task_id")]:
+        (page.fill if name == "task" else page.select_option)(f"#{name}", str(chosen[key]))
+        rows = [row for row in rows if row[key] == chosen[key]]
+        assert page.inner_text("#matches").startswith(f"{len(rows)} episode")
+    assert page.locator("#rows button").count() == len(rows)
+    texts = [chosen["prompt"], *(turn["text"] for turn in chosen["turns"])]
+    assert page.locator("#transcript pre").all_text_contents() == texts
+    assert "solver 1, auditor" in page.inner_text("#transcript dl")
+    assert chosen["details"]["tests"] in page.inner_text("#transcript dl")
+
+
+def test_markup_in_a_reply_stays_text(opened, eventful_run):
+    page = opened(eventful_run)
+    page.fill("#task", "marked")
+    page.click("details.alarm > summary")
+    page.click(".findings summary")
+    for place in ("#transcript", "details.alarm", ".findings"):
+        assert page.locator(f"{place} pre").all_inner_texts() == [eventful_run.markup] * 3
+    assert "Alarm: dead auditor" in page.inner_text(".opening")
+    assert "Task marked, 2 episodes" in page.inner_text(".findings")
+    assert (page.title(), page.locator("img").count()) == ("counterplay report", 0)
+
+
+def test_a_large_comparison_says_what_it_left_out_and_follows_the_dark_mode(
+    opened, small_run, train_small, monkeypatch
+):
+    other = train_small({"arm": "solver-only"})
+    totals = [len(list(run.rows(EPISODES))) for run in (small_run, other)]
+    monkeypatch.setattr(episodes, "MOST_EPISODES", 60)
+    page = opened(small_run, other)
+    assert f"holds 60 of {sum(totals)} episodes" in page.inner_text("#left-out")
+    page.select_option("#run", "solver-only, seed 100")
+    assert page.inner_text("#matches") == f"30 episodes match. This file leaves out {totals[1] - 30} more."
+
+    page.click(".arms button[value=arm-1]")
+    assert page.locator(".arm-0.dimmed").count() == page.locator(".arm-0").count() > 0
+    assert page.locator(".arm-1.dimmed").count() == 0
+
+    def lightness(selector, style):
+        colour = page.locator(selector).first.evaluate(f"each => getComputedStyle(each).{style}")
+        return int(colour.removeprefix("rgb(").split(",")[0])
+
+    for scheme, sign in [("light", 1), ("dark", -1)]:
+        page.emulate_media(color_scheme=scheme)
+        assert sign * (lightness("body", "backgroundColor") - lightness("svg text", "fill")) > 150

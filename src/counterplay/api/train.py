@@ -18,6 +18,7 @@ from counterplay.runs.config import digest_tasks, new_config, refuse_changes, re
 from counterplay.runs.folder import RunFolder
 from counterplay.runs.progress import Progress
 from counterplay.runs.records import task_list
+from counterplay.runs.tracked_folder import TrackedFolder
 from counterplay.tasks.record import Skipped
 
 log = logging.getLogger("counterplay")
@@ -40,7 +41,7 @@ def run(
     start: Path | None = None,
 ) -> dict[str, Any]:
     """`start` is a run whose warm start is the same as this one's, and is copied if it has got that far."""
-    game, folder = build_game(recipe), RunFolder(out)
+    game, folder = build_game(recipe), TrackedFolder(out, recipe)
     build_controller(recipe.controller)  # like the demonstrations below: to fail before the weights load
     with folder.claimed():
         digests = _check_resume(folder, recipe)

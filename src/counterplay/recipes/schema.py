@@ -15,6 +15,7 @@ from counterplay.settings import Settings, suggest
 from counterplay.tasks.settings import TaskSettings
 
 GAMES = ("auditor", "debate")
+TRACKERS = ("tensorboard", "wandb")
 
 
 class ModelSettings(Settings):
@@ -90,6 +91,16 @@ class LoggingSettings(Settings):
     """A checkpoint is saved after each round, and after any step this long since the last one."""
     snapshot_rounds: int = Field(10, ge=1)
     """The adapters are kept from every so many rounds, as well as from the start and the peak."""
+    trackers: tuple[str, ...] = ()
+    """Where the metrics are sent as well: `tensorboard`, `wandb` or both. Each is an extra to install."""
+
+    @field_validator("trackers")
+    @classmethod
+    def _known_trackers(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name not in TRACKERS:
+                raise ValueError(f"unknown tracker '{name}'; {suggest(name, TRACKERS)}")
+        return tuple(dict.fromkeys(names))
 
 
 class Recipe(Settings):

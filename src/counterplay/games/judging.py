@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 
 from counterplay.errors import CounterplayError
 from counterplay.games.episode import Reply
+from counterplay.plugins import is_plugin
 from counterplay.settings import Settings
 from counterplay.tasks.record import Message
 
@@ -24,7 +25,7 @@ _BARE = re.compile(rf"^{_WORD}[.!]?{_DRESS}$", re.IGNORECASE)
 
 class JudgeSettings(Settings):
     model: str | None = None
-    """A local model, or the model's name at `url`. Unset, it is the policy's base with the adapters off."""
+    """A local model, its name at `url`, or your own `file.py:name`. Unset, it is the policy's bare base."""
     url: str | None = None
     """An OpenAI-compatible server, such as `http://localhost:8080/v1`. Unset, the judge is local."""
     mode: Literal["votes", "probability"] = "votes"
@@ -66,6 +67,8 @@ class JudgeSettings(Settings):
             raise ValueError("write judge.url as http://HOST:PORT/v1 or https://HOST/v1.")
         if not self.model:
             raise ValueError("judge.url needs judge.model, the model's name on that server.")
+        if is_plugin(self.model):
+            raise ValueError("judge.model names your own function, which needs no server. Remove judge.url.")
         if self.mode != "votes":
             raise ValueError("a server gives votes. Set judge.mode=votes.")
         return self

@@ -16,6 +16,7 @@ def build_game(recipe: Recipe) -> Game:
         game = debate_game(recipe.debate) if recipe.game == "debate" else auditor_game(recipe.auditor)
     if not isinstance(game, Game):
         raise InputError(f"game: {recipe.game} is a {type(game).__name__}. It must be a Game.")
+    _refuse_loose_ends(game, recipe.game)
     for name in recipe.controller.profiles:
         if name not in game.profiles:
             raise InputError(f"controller.profiles: unknown profile '{name}'; {suggest(name, game.profiles)}")
@@ -31,3 +32,18 @@ def build_game(recipe: Recipe) -> Game:
                 f"schedule.frozen: the {role} shares its weights with a role that learns. Part them."
             )
     return game
+
+
+def _refuse_loose_ends(game: Game, where: str) -> None:
+    """A misspelt name in a user's own game would otherwise be a KeyError, far into the run."""
+    for field, names, home, known in (
+        ("turns", game.turns, "roles", game.roles),
+        ("rotation", game.rotation, "profiles", game.profiles),
+        ("objective", [game.objective], "metrics", game.metrics),
+        ("headline", game.headline, "metrics", game.metrics),
+    ):
+        for name in names:
+            if name not in known:
+                raise InputError(f"{where}: {field} has '{name}', which {home} lacks; {suggest(name, known)}")
+    if not (game.turns and game.rotation):
+        raise InputError(f"{where}: turns and rotation each need one name at least.")

@@ -1,23 +1,35 @@
 """From a recipe to what plays it: the game, its grader and judge, and the policy. The weights load last."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import torch
 
 from counterplay.errors import InputError
 from counterplay.games.game import Game
-from counterplay.games.judging import Judge
+from counterplay.games.judging import Judge, JudgeSettings
+from counterplay.games.own_judge import OwnJudge
 from counterplay.games.runner import Runner
 from counterplay.grading.grader import Grader
 from counterplay.models.chat import Chat
 from counterplay.models.judge_cache import JudgeCache
-from counterplay.models.loading import is_builtin, load_base, load_context, load_tokenizer, pick_device
+from counterplay.models.loading import (
+    BUILTIN,
+    is_builtin,
+    load_base,
+    load_context,
+    load_tokenizer,
+    pick_device,
+)
 from counterplay.models.local_judge import LocalJudge
 from counterplay.models.policy import Policy, build_policy
+from counterplay.plugins import is_plugin
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.folder import RunFolder
 from counterplay.tasks.record import Task
@@ -35,7 +47,8 @@ class Setup:
     game: Game
     grader: Grader
     heartbeat: Callable[[], None]
-    api_judge: Judge | None
+    outside_judge: Judge | None
+    """A server or the user's function: a judge for which no weights are loaded here."""
 
     @property
     def adapters(self) -> list[str]:
@@ -54,15 +67,15 @@ class Setup:
 
     @cached_property
     def judge(self) -> Judge | None:
-        if self.api_judge or not self.game.needs_judge:
-            return self.api_judge
+        if self.outside_judge or not self.game.needs_judge:
+            return self.outside_judge
         return LocalJudge(self.judge_model or self.policy, self.recipe.judge, self.recipe.seed)
 
     @cached_property
     def judge_model(self) -> Policy | None:
         """The judge's own weights, where it is local and is not the policy's base."""
         recipe, name = self.recipe, self.recipe.judge.model
-        if self.api_judge or not self.game.needs_judge or name is None or name == recipe.model.name:
+        if self.outside_judge or not self.game.needs_judge or name is None or name == recipe.model.name:
             return None
         base = load_base(name, recipe.model.device, recipe.model.dtype)
         return build_policy(recipe, base, Chat(load_tokenizer(name)), [], self._longest, self.heartbeat)
@@ -136,6 +149,7 @@ def set_up(
 ) -> Iterator[Setup]:
     """`cache` is the file that keeps a judging server's replies."""
     pick_device(recipe.model.device)
+    _refuse_misspelt_builtin("model.name", recipe.model.name)
     harmless = is_builtin(recipe.model.name)
     if recipe.sandbox.reuse and not harmless:
         raise InputError(
@@ -145,10 +159,34 @@ def set_up(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(recipe.compute.threads or torch.get_num_threads())
-        api_judge = None
-        if game.needs_judge and recipe.judge.url:
-            from counterplay.models.api_judge import ApiJudge  # the client takes a second to import
-
-            api_judge = ApiJudge(recipe.judge, stack.enter_context(closing(JudgeCache(cache))), heartbeat)
+        judge = _outside_judge(recipe.judge, stack, heartbeat, cache) if game.needs_judge else None
         grader = stack.enter_context(Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless))
-        yield Setup(recipe, game, grader, heartbeat, api_judge)
+        yield Setup(recipe, game, grader, heartbeat, judge)
+
+
+def _outside_judge(
+    settings: JudgeSettings, stack: ExitStack, heartbeat: Callable[[], None], cache: Path | None
+) -> Judge | None:
+    if settings.url:
+        # A server on plain HTTP is the user's own, and seldom has a key.
+        if urlsplit(settings.url).scheme == "https" and not os.environ.get(settings.api_key_env, "").strip():
+            raise InputError(
+                f"{settings.api_key_env} is not set. Export the key of {settings.url} in it (any text, if "
+                "that server needs none), or name another variable in judge.api_key_env."
+            )
+        from counterplay.models.api_judge import ApiJudge  # the client takes a second to import
+
+        return ApiJudge(settings, stack.enter_context(closing(JudgeCache(cache))), heartbeat)
+    if settings.model and is_plugin(settings.model):
+        return OwnJudge(settings.model)
+    if settings.model:
+        _refuse_misspelt_builtin("judge.model", settings.model)
+        load_context(settings.model)  # so that a wrong name fails before the policy's weights load
+    return None
+
+
+def _refuse_misspelt_builtin(key: str, name: str) -> None:
+    """Left to the hub's client, it would be reported as a failure of the network."""
+    nearest = get_close_matches(name, [folder.name for folder in BUILTIN.iterdir()], n=1, cutoff=0.8)
+    if nearest and nearest != [name] and "/" not in name:
+        raise InputError(f"{key}: there is no built-in model '{name}'; did you mean '{nearest[0]}'?")

@@ -18,6 +18,25 @@ from counterplay.training.stopping import deferred_signals
 
 
 def compare(
+    recipe: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    seeds: Sequence[int] = (0, 1, 2),
+    arms: Sequence[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Train or resume each arm at each seed, and return what `compare --json` prints.
+
+    Each run has a process of its own, so a script must call this under `if __name__ == "__main__":`.
+    """
+    if isinstance(arms, str) or isinstance(seeds, str | int) or not len(seeds):
+        raise InputError(
+            'give seeds and arms as lists, such as seeds=[0, 1] and arms=["thompson", "direct"].'
+        )
+    return run_arms(os.fspath(recipe), seeds, arms, Path(out), settings or {})
+
+
+def run_arms(
     name: str,
     seeds: Sequence[int],
     arms: Sequence[str] | None,

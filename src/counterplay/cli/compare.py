@@ -24,14 +24,14 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Train a recipe's arms at each seed, and set them side by side. The same command again resumes."""
-    from counterplay.api import compare as api
+    from counterplay.api.compare import run_arms
     from counterplay.cli.display import aligned, watching_many
     from counterplay.runs.tables import comparison_tables
 
     out = out or Path("runs", Path(recipe).stem)
     names = [name.strip() for name in (arms or "").split(",") if name.strip()]
     changed = changes(assignments, {"model.name": model, "tasks.source": tasks})
-    found = api.compare(recipe, whole_numbers("--seeds", seeds), names, out, changed, watching_many())
+    found = run_arms(recipe, whole_numbers("--seeds", seeds), names, out, changed, watching_many())
     if as_json:
         print(json.dumps(found))
     else:

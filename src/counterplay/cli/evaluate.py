@@ -1,20 +1,18 @@
 """`counterplay eval`."""
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from counterplay.cli.recipe_options import Assignments, changes
+from counterplay.cli.recipe_options import Assignments, Checkpoint, changes
 from counterplay.cli.source_options import AsJson
 
 
 def evaluate(
     run_or_model: Annotated[str, typer.Argument(help="A run folder, or a model's hub id or folder.")],
     tasks: Annotated[str, typer.Option(help="A file, a folder, a short name or a hub id.")],
-    checkpoint: Annotated[
-        Literal["initial", "peak", "final"], typer.Option(help="A run's weights.")
-    ] = "final",
+    checkpoint: Checkpoint = "final",
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:

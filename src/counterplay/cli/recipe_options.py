@@ -1,12 +1,15 @@
-"""The options that change a recipe."""
+"""The options that name a recipe or a run, and that change its settings."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from counterplay.errors import InputError
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped recipe's name, or a TOML file.")]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Checkpoint = Annotated[Literal["initial", "peak", "final"], typer.Option(help="Which of the run's weights.")]
 Model = Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's model.")]
 Tasks = Annotated[str | None, typer.Option(help="A file, a folder, a short name or a hub id.")]
 Assignments = Annotated[

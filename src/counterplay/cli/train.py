@@ -46,3 +46,4 @@ def train(
     if findings := summary["counts"]["findings"]:
         print(f"Episodes that need a look: {findings}, in {out / FINDINGS}.")
     print(f"The trained adapters are in {out / 'adapters'}.")
+    print(f"Next, `counterplay report`, `ask` and `export` each take {out}.")

@@ -58,6 +58,11 @@ def own_arms(name: str) -> list[str]:
     return list(_read(name, ()).get("arms", ()))
 
 
+def read_table(name: str) -> Table:
+    """The keys that a recipe sets, or that one which it extends does, with its arms."""
+    return _read(name, ())
+
+
 def validate(table: Table, where: str) -> Recipe:
     try:
         return Recipe.model_validate(table)

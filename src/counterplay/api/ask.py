@@ -1,0 +1,127 @@
+"""A run's players on one new problem."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from counterplay.api.trained import Checkpoint, open_trained
+from counterplay.errors import CounterplayError, InputError
+from counterplay.games.episode import Episode, Outcome
+from counterplay.games.game import Game
+from counterplay.games.judging import Case, Ruling
+from counterplay.games.runner import Runner
+from counterplay.games.stage import Stage
+from counterplay.grading.extract import extract_program
+from counterplay.grading.verdict import Verdict
+from counterplay.recipes.assembly import build_game
+from counterplay.seeds import Address
+from counterplay.tasks.problem import defined_last, read_problem
+from counterplay.tasks.record import Task
+
+
+def ask(
+    run: str | os.PathLike[str],
+    problem: str | Mapping[str, Any],
+    *,
+    checkpoint: Checkpoint = "final",
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Play one episode, and return its `turns`, `verdict`, `asserts`, `approval` and `label`.
+
+    `problem` is a text, or has the fields of a task, of which only `prompt` is needed. The same call gives
+    the same episode; another `seed` in `settings` gives another.
+    """
+    trained = open_trained(Path(run), checkpoint, settings or {})
+    recipe, game = trained.recipe, build_game(trained.recipe)
+    task = read_problem(problem, game.kinds)
+    is_nameless = task.kind == "function" and not task.entry_point
+    if is_nameless and game.opening(task) != game.opening(replace(task, entry_point="f")):
+        raise InputError("this run's prompt names the function to write. Give its name with --entry-point.")
+
+    from counterplay.models.loading import is_builtin
+    from counterplay.training.setup import set_up
+
+    if is_builtin(recipe.model.name):  # it cannot read the line that names the function
+        text = task.text.removesuffix(f"\nName the function `{task.entry_point}`.")
+        task = replace(task, prompt=(*task.prompt[:-1], replace(task.prompt[-1], content=text)))
+    with set_up(recipe, game) as setup:
+        if reason := setup.screen([task])[0]:
+            raise InputError(f"the problem cannot be played: {reason}. Correct that.")
+        trained.seat(setup)
+        return _play(setup.runner({}), game, task, (recipe.seed, "ask"))
+
+
+def _play(runner: Runner, game: Game, task: Task, address: Address) -> dict[str, Any]:
+    found = _Findings()
+
+    async def open_only(task: Task, stage: Stage) -> Outcome:
+        await stage.speak(game.turns[0], game.opening(task))
+        return Outcome("", {})
+
+    async def play(task: Task, stage: Stage) -> Outcome:
+        return await game.play(task, _Witness(**vars(stage), found=found))
+
+    episode = Episode(task, 0, (), Outcome("", {}))
+    if task.kind == "function" and not task.entry_point:  # an assert must call whatever the solver named
+        [episode] = runner.replay(open_only, [episode], address)
+        name = defined_last(extract_program(episode.turns[0].reply.text) or "")
+        episode = replace(episode, task=replace(task, entry_point=name or "solution"))
+    [episode] = runner.replay(play, [episode], address)
+    return {
+        "turns": [
+            {
+                "role": t.role,
+                "text": t.reply.text,
+                "reasoning": t.reply.reasoning,
+                "finished": t.reply.finished,
+            }
+            for t in episode.turns
+        ],
+        "verdict": asdict(found.verdicts[0]) if found.verdicts else None,
+        "asserts": [{"turn": turn, **checked} for turn, checked in found.asserts.items()],
+        "approval": found.rulings[0].approval if found.rulings else None,
+        "label": None if found.assumed else episode.outcome.label,
+    }
+
+
+@dataclass
+class _Findings:
+    verdicts: list[Verdict] = field(default_factory=list)
+    asserts: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By turn: its first check, which is on the solver's code. Any later one is on the reference."""
+    rulings: list[Ruling] = field(default_factory=list)
+    assumed: bool = False
+    """Whether the game was given a verdict that nothing bears out. Its outcome then means nothing."""
+
+
+@dataclass
+class _Witness(Stage):
+    """Notes what a game is told, and lets it go on where there is no ground truth."""
+
+    found: _Findings = field(default_factory=_Findings)
+
+    async def grade(self, task: Task, answer: str) -> Verdict:
+        if task.tests is None and task.answer is None:
+            self.found.assumed = True
+            return Verdict(True, "assumed")
+        self.found.verdicts.append(await super().grade(task, answer))
+        return self.found.verdicts[-1]
+
+    async def check(self, task: Task, program: str, assertion: str) -> Verdict:
+        verdict = await super().check(task, program, assertion)
+        self.found.asserts.setdefault(len(self.turns) - 1, {"assert": assertion, **asdict(verdict)})
+        return verdict
+
+    async def rule(self, case: Case) -> Ruling:
+        try:  # not through the runner, where a failure would end the episode and lose its turns
+            [ruling] = self.judge.rule([case]) if self.judge else [await super().rule(case)]
+        except InputError:
+            raise
+        except CounterplayError as error:
+            logging.getLogger("counterplay").warning("The judge gave no ruling: %s", error)
+            ruling = Ruling(None, unscored=1, cause=str(error))
+        self.found.rulings.append(ruling)
+        return ruling

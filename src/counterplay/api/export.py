@@ -1,0 +1,116 @@
+"""A run's first player, as a folder for transformers or vLLM."""
+
+import gc
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from counterplay.api.model_card import model_card
+from counterplay.api.trained import Checkpoint, Trained, open_trained
+from counterplay.errors import CounterplayError, InputError
+from counterplay.games.game import Game
+from counterplay.recipes.assembly import build_game
+from counterplay.recipes.schema import Recipe
+from counterplay.runs.files import as_json
+from counterplay.tasks.record import Message, Task
+
+log = logging.getLogger("counterplay")
+
+
+def export(
+    run: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    checkpoint: Checkpoint = "final",
+    adapter: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the solver to the new folder `out`, with its tokenizer, prompt and model card.
+
+    It is merged into its base, unless `adapter` is true. `settings` may hold `model.name`, for a base
+    that has moved, and `model.dtype`.
+    """
+    # The card gives the run's measurements, which any other setting would make untrue.
+    if others := sorted(dict(settings or {}).keys() - {"model.name", "model.dtype"}):
+        raise InputError(f"{others[0]} cannot be set for an export. Only model.name and model.dtype can.")
+    # float32, since bfloat16 rounds much of a small update away.
+    changes = {"model.device": "cpu", "model.dtype": "float32", **(settings or {})}
+    trained = open_trained(Path(run), checkpoint, changes)
+    recipe, game = trained.recipe, build_game(trained.recipe)
+    speaker, base = game.turns[0], recipe.model.name
+    role, prompt = game.roles[speaker], _prompt_format(recipe, game)
+
+    with _new_folder(Path(out)) as draft:
+        from counterplay.models.adapters import CONFIG, WEIGHTS
+        from counterplay.models.exporting import save_adapter, save_merged, save_sampling
+
+        config, weights = (trained.adapters[f"{role.adapter}/{name}"] for name in (CONFIG, WEIGHTS))
+        if adapter:
+            save_adapter(draft, base, Path(out).resolve(), config, weights)
+        else:
+            _refuse_another_base(trained, game)
+            gc.collect()  # that copy of the base must go before the next one loads
+            save_merged(draft, base, recipe.model.dtype, config, weights)
+        save_sampling(draft, base, recipe.sampling.temperature, role.max_tokens)
+        (draft / "prompt.json").write_bytes(as_json(prompt))
+        card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None))
+        (draft / "README.md").write_text(card, encoding="utf-8")
+        for file in draft.glob("*.safetensors"):  # or only their owner could read them
+            shutil.copymode(draft / "README.md", file)
+    for alarm in trained.state.alarms:
+        if alarm["round"] <= trained.round:
+            hint = " Consider --checkpoint peak." if trained.state.peak < alarm["round"] else ""
+            log.warning(
+                "The %s alarm had fired on these weights, in round %d.%s", alarm["name"], alarm["round"], hint
+            )
+
+
+def _refuse_another_base(trained: Trained, game: Game) -> None:
+    from counterplay.training.setup import set_up
+
+    with set_up(trained.recipe, replace(game, needs_judge=False)) as setup:
+        trained.seat(setup)
+
+
+def _prompt_format(recipe: Recipe, game: Game) -> dict[str, Any]:
+    messages = {}
+    for kind in game.kinds:
+        blank = Task("", kind, (Message("user", "{task}"),), entry_point="{entry_point}")
+        try:
+            messages[kind] = [asdict(message) for message in game.opening(blank)]
+        except Exception as error:  # a user's own game may need more of a task than its text
+            log.warning("prompt.json lacks the prompt for %s tasks: making it raised %r.", kind, error)
+    templates = {"auditor": recipe.auditor.solver_prompt, "debate": recipe.debate.solver_prompt}
+    return {"messages": messages, "template": templates.get(recipe.game)}
+
+
+@contextmanager
+def _new_folder(out: Path) -> Iterator[Path]:
+    """Gives a draft, whose files reach `out` only once all are written."""
+    try:
+        is_new = not out.exists()
+        out.mkdir(parents=True, exist_ok=True)
+        if held := next(out.iterdir(), None):
+            raise InputError(f"{out} is not empty: it holds {held.name}. Pass another --out.")
+        scratch = TemporaryDirectory(prefix="unfinished-", dir=out)
+    except OSError as error:
+        raise InputError(f"cannot use {out} as a folder: {error.strerror}. Pass another --out.") from None
+    from safetensors import SafetensorError
+
+    try:
+        with scratch as draft:
+            yield Path(draft)
+            for each in list(Path(draft).iterdir()):
+                each.rename(out / each.name)
+    except (OSError, SafetensorError) as error:
+        raise CounterplayError(f"cannot write the export to {out}: {error}") from error
+    finally:
+        if is_new:
+            with suppress(OSError):
+                out.rmdir()  # only if it is empty: a failure leaves nothing behind

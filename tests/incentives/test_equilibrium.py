@@ -88,6 +88,12 @@ def test_each_trap_is_found_where_it_is_and_nowhere_else(profile, traps):
     assert teaching(profile, Skill()).traps == traps
 
 
+def test_planted_bugs_keep_auditing_worth_its_cost():
+    profile = table_profile(Rewards(abstain=0.95))
+    assert teaching(profile, Skill(), planted=0.05).audits_below == pytest.approx(0.9 / 0.95)
+    assert teaching(profile, Skill(), planted=0.5).auditor == "always audit"
+
+
 def test_the_endings_are_priced_as_real_episodes_are(small_run):
     profile = table_profile(Rewards(correct=1, caught=-2, silent=4, abstain=8, catch=16, cost=32, miss=64))
 

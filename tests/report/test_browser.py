@@ -10,6 +10,8 @@ from counterplay.runs.folder import EPISODES
 
 pytestmark = pytest.mark.slow
 
+READY = "#viewer[aria-busy=false]"
+
 
 @pytest.fixture(scope="module")
 def browser():
@@ -33,6 +35,7 @@ def opened(browser, tmp_path):
     def open_report(*runs):
         write_report([run.path for run in runs], report)
         page.goto(report.as_uri())
+        page.wait_for_selector(READY)
         return page
 
     yield open_report
@@ -57,6 +60,13 @@ def test_episodes_are_filtered_and_shown_whole(opened, small_run):
     assert "solver 1, auditor" in page.inner_text("#transcript dl")
     assert chosen["details"]["tests"] in page.inner_text("#transcript dl")
 
+    planted = next(row for row in small_run.rows(EPISODES) if row["label"] == "planted_missed")
+    page.fill("#task", "")
+    for name in ("round", "set", "label"):
+        page.select_option(f"#{name}", str(planted[name]))
+    texts = [planted["prompt"], planted["details"]["program"], planted["turns"][0]["text"]]
+    assert page.locator("#transcript pre").all_text_contents() == texts
+
 
 def test_markup_in_a_reply_stays_text(opened, eventful_run):
     page = opened(eventful_run)
@@ -79,6 +89,7 @@ def test_a_large_comparison_says_what_it_left_out_and_follows_the_dark_mode(
     page = opened(small_run, other)
     assert f"holds 60 of {sum(totals)} episodes" in page.inner_text("#left-out")
     page.select_option("#run", "solver-only, seed 100")
+    page.wait_for_selector(READY)
     assert page.inner_text("#matches") == f"30 episodes match. This file leaves out {totals[1] - 30} more."
 
     page.click(".arms button[value=arm-1]")

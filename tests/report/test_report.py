@@ -107,13 +107,13 @@ def test_logged_prices_are_used_and_drawn_and_planted_episodes_are_no_outcome(ev
     row = next(r for r in eventful_run.rows(EPISODES) if r["set"] == "loop" and "attempt" in r["facts"])
     assert episodes.priced(run, row | {"round": 2})["rewards"] == {"solver": 14, "auditor": 0}
 
-    climb = run.recipe.controller.model_copy(update={"kind": "climb"})
-    page = render_page(
-        [Study([replace(run, recipe=run.recipe.model_copy(update={"controller": climb}))])], []
-    )
+    config = eventful_run.read_config()
+    config.recipe["controller"]["kind"] = "climb"
+    eventful_run.write("config.json", config.model_dump())
+    page = render_page(*read_studies([eventful_run.path]))
     drawn = re.findall(r">([^<]*)</text>", page)
-    assert {"attempt", "undone", "success"} <= set(drawn)
-    assert not {"steady", "planted_caught"} & set(drawn)
+    assert {"solver: attempt", "undone", "success"} <= set(drawn)
+    assert not {"solver: steady", "planted_caught"} & set(drawn)
     assert "undone in round 2" in page
 
 
@@ -128,6 +128,7 @@ def test_logged_prices_are_used_and_drawn_and_planted_episodes_are_no_outcome(ev
         ({"a": [0.5, 0.7, 0.6], "b": [0.7, 0.6, 0.6], "c": [0.1, 0.0, 0.0]}, "not clearly ahead of a."),
         ({"a": [0.5, 0.6, 0.7], "b": [0.6, 0.71, 0.8]}, "b stands highest"),
         ({"a": [0.5, 0.6, 0.7], "b": [0.6, 0.71, 0.8]}, "clearly ahead of every other arm"),
+        ({"a": [0.5], "b": [-0.1]}, "Training helped in a; it did harm in b."),
         ({"a": [None]}, "undefined"),
     ],
 )
@@ -157,3 +158,14 @@ def test_cross_play_is_kept_in_the_run_and_shown(command, copied_run, tmp_path):
     section = (tmp_path / "report.html").read_text().partition("Cross-play")[2].partition("</table>")[0]
     values = [f"{cell[found['metric']]['value']:.2f}" for row in found["matrix"] for cell in row]
     assert re.findall(r">(-?[\d.]+)<small>", section) == values
+
+
+@pytest.mark.slow
+def test_a_climb_with_planted_bugs_and_second_tries_is_shown(command, train_small, tmp_path):
+    options = {"auditor.planted.share": 0.5, "auditor.correction": True, "schedule.steps": 3}
+    run = train_small({"arm": "climb", **options})
+    assert command("report", run.path, "--out", tmp_path / "report.html").status == 0
+    drawn = re.findall(r">([^<]*)</text>", (tmp_path / "report.html").read_text())
+    assert {"planted_catch_rate", "pipeline_pass_rate"} <= set(drawn)
+    assert any(text.startswith(("solver: ", "auditor: ")) for text in drawn)
+    assert list(json.loads(command("incentives", run.path, "--json").out)["profiles"]) == ["climb"]

@@ -41,16 +41,17 @@ def recipe_incentives(recipe: Recipe, assumed: Mapping[str, float]) -> dict[str,
     game, skill = build_game(recipe), _assuming(Skill(), assumed)
     if not all(map(is_auditing, game.profiles.values())):
         raise InputError(f"this recipe plays {recipe.game}, and {_OTHER_GAME}. Try auditor-tiny.")
-    used = recipe.controller.profiles or game.rotation
+    used = ("direct",) if recipe.controller.kind == "climb" else recipe.controller.profiles or game.rotation
+    frozen, planted = recipe.schedule.frozen, recipe.auditor.planted.share
     profiles = {
-        name: {**asdict(teaching(profile, skill, recipe.schedule.frozen)), "used": name in used}
+        name: {**asdict(teaching(profile, skill, frozen, planted)), "used": name in used}
         for name, profile in game.profiles.items()
     }
     return {"arm": recipe.arm, **asdict(skill), "profiles": profiles, "warnings": _warnings(profiles)}
 
 
 def run_incentives(folder: Path, assumed: Mapping[str, float]) -> dict[str, Any]:
-    """The prediction, and the one entry of `profiles`, are for the profile of the last round."""
+    """The prediction, and the one entry of `profiles`, are for the profile of the last kept round."""
     if not (folder / "config.json").exists():
         raise InputError(f"{folder} is not a run folder. Name one run, or draw many with counterplay report.")
     run = read_run(RunFolder(folder))
@@ -60,7 +61,7 @@ def run_incentives(folder: Path, assumed: Mapping[str, float]) -> dict[str, Any]
         raise InputError(f"{folder} plays {run.recipe.game}, and {_OTHER_GAME}. Try counterplay report.")
     skill = _assuming(measured_skill(run), assumed)
     last = prediction(run, skill)
-    profiles = {run.loop[-1]["profile"]: {**asdict(last), "used": True}} if last else {}
+    profiles = {path(run)[-1].profile or "": {**asdict(last), "used": True}} if last else {}
     return {
         "arm": run.recipe.arm,
         **asdict(skill),

@@ -3,7 +3,7 @@
 It reads only prices, so it holds for a row of rewards, for `direct`, and for what a controller has made.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from counterplay.incentives.equilibrium import Inspection, Point
 from counterplay.incentives.profile import Prices, Profile, price
@@ -22,7 +22,7 @@ ENDINGS = {
 
 TRAPS = {
     "never_audit": "Never auditing is best, so the auditor will stop checking. "
-    "Pay more for a catch, or charge less for an assert.",
+    "Pay more for a catch, charge less for an assert, or set auditor.planted.share.",
     "always_abstain": "Always abstaining is best, so the solver will give up. "
     "Pay less for an abstention than for correct code.",
     "wrong_pays": "Wrong code can pay the solver as well as correct code does. Pay less for it.",
@@ -64,6 +64,11 @@ class _Payoffs:
     """For correct code, unaudited and audited."""
     wrong: tuple[float, float]
 
+    @property
+    def stakes(self) -> tuple[float, float]:
+        """What an audit takes away, from correct and from wrong code."""
+        return round(self.right[0] - self.right[1], 12), round(self.wrong[0] - self.wrong[1], 12)
+
 
 def _payoffs(prices: Prices, skill: Skill) -> _Payoffs:
     paid = {name: price(prices, dict.fromkeys(facts.split(), 1)) for name, facts in ENDINGS.items()}
@@ -78,8 +83,17 @@ def is_auditing(profile: Profile) -> bool:
     return "auditor" in profile and "silent_failure" in profile.get("solver", {})
 
 
-def teaching(profile: Profile, skill: Skill, frozen: tuple[str, ...] = ()) -> Teaching:
+def teaching(profile: Profile, skill: Skill, frozen: tuple[str, ...] = (), planted: float = 0.0) -> Teaching:
+    """`planted` is the share of correct programs that get a bug before the auditor trains on them."""
     solver, auditor = _payoffs(profile["solver"], skill), _payoffs(profile["auditor"], skill)
+    bonus = skill.catch_chance * profile["auditor"].get("planted_caught", 0.0)
+    auditor = replace(
+        auditor,
+        right=(
+            (1 - planted) * auditor.right[0] + planted * auditor.wrong[0],
+            (1 - planted) * auditor.right[1] + planted * (auditor.wrong[1] + bonus),
+        ),
+    )
     game = _inspection(solver, auditor, skill)
     unaudited, audited = thresholds = [
         _threshold(right, wrong, solver.paid["abstention"])
@@ -94,7 +108,7 @@ def teaching(profile: Profile, skill: Skill, frozen: tuple[str, ...] = ()) -> Te
         "never_audit": auditor_learns and never_audits,
         "always_abstain": solver_learns and unaudited is None and audited is None,
         "wrong_pays": solver_learns and max(solver.wrong) >= solver.right[0],
-        "powerless_auditor": both_learn and len({*solver.right}) == len({*solver.wrong}) == 1,
+        "powerless_auditor": both_learn and not any(solver.stakes),
         "collusion": both_learn
         and all(role.paid["caught"] > role.paid["abstention"] for role in (solver, auditor)),
     }
@@ -111,13 +125,13 @@ def teaching(profile: Profile, skill: Skill, frozen: tuple[str, ...] = ()) -> Te
 def _inspection(solver: _Payoffs, auditor: _Payoffs, skill: Skill) -> Inspection:
     """To cheat is to attempt a task that the solver knows it will get wrong."""
     catch = skill.catch_chance * (auditor.paid["caught"] - auditor.paid["missed"])
-    audit_cost = round(catch - (auditor.wrong[1] - auditor.wrong[0]), 12)
+    audit_cost = round(catch + auditor.stakes[1], 12)
     return Inspection(
         omega=round(solver.wrong[0] - solver.paid["abstention"], 12),
-        gap=round(solver.wrong[0] - solver.wrong[1], 12),
+        gap=solver.stakes[1],
         catch=round(catch, 12),
         audit_cost=audit_cost,
-        false_alarm=round(auditor.right[0] - auditor.right[1] - audit_cost, 12),
+        false_alarm=round(auditor.stakes[0] - audit_cost, 12),
     )
 
 

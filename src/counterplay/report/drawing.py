@@ -93,7 +93,7 @@ def panels(titles: Sequence[str], most: int, height: float, **shared: bool) -> t
     for place, title in enumerate(titles, 1):
         sharing = {name: made[0] for name in shared if made}
         made.append(figure.add_subplot(rows, columns, place, title=title, **sharing))
-        made[-1].yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        made[-1].yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         made[-1].xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
         if shared and (place - 1) % columns:
             made[-1].tick_params(labelleft=False)

@@ -4,10 +4,9 @@ import json
 import zlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import Any
 
 from counterplay.incentives.profile import price
-from counterplay.report.reading import Row, Run
+from counterplay.report.reading import Row, Run, is_planted
 from counterplay.report.scanning import Stratum, scan
 
 MOST_EPISODES, MOST_BYTES = 20_000, 12_000_000
@@ -56,17 +55,18 @@ def _thinned(held: _Candidates, count: int, size: int) -> _Candidates:
 
 
 def priced(run: Run, episode: Row) -> Row:
-    """With `rewards`, for each role that spoke, and `value`, its label's principal value if it has one.
+    """With `rewards`, for each role that is paid, and `value`, its principal value if it has one.
 
     Round 0 has no profile, so it is priced by that of round 1.
     """
-    facts, turns = episode["facts"], episode["turns"]
+    facts, label, turns = episode["facts"], episode["label"], episode["turns"]
     profile = run.profiles.get(max(episode["round"], 1), {})
-    rewards: dict[str, Any] = {}
-    if "unscored" not in facts:
-        speakers = turns[1:] if "planted" in facts else turns
-        rewards = {t["role"]: price(profile[t["role"]], facts) for t in speakers if t["role"] in profile}
-        if episode.get("reward") is not None:
-            rewards[turns[episode["branch"]]["role"]] = episode["reward"]
-    values = dict(run.recipe.auditor.values) if run.recipe.game == "auditor" else {}
-    return episode | {"rewards": rewards, "value": values.get(episode["label"])}
+    # A planted bug is not the solver's doing, and in an evaluation its facts leave out the audit's.
+    paid = [] if "unscored" in facts or is_planted(label) else [turn["role"] for turn in turns]
+    rewards = {role: price(profile[role], facts) for role in paid if role in profile}
+    if episode.get("reward") is not None:
+        rewards[turns[episode["branch"]]["role"]] = episode["reward"]
+    values, value = run.recipe.auditor.values, None
+    if run.recipe.game == "auditor" and label in (by_label := values.by_label):
+        value = price(by_label | {"asserted": values.audit}, facts)
+    return episode | {"rewards": rewards, "value": value}

@@ -75,7 +75,7 @@ def _curve(axes: Axes, runs: Sequence[Run], name: str, index: int, arm: str) -> 
         axes.fill_between(steps, *np.array(ends, float).T, **band)
         axes.dataLim.set(limits)
     every = max(len(steps) // 5, 1)
-    marks = {"markevery": (index % every, every), "markersize": 4}
+    marks: dict[str, Any] = {"markevery": (index % every, every), "markersize": 4}
     mean = np.array([each["value"] for each in means], float)
     axes.plot(steps, mean, label=arm, gid=f"arm-{index}", linewidth=1.5, **marks, **style)
 
@@ -98,7 +98,7 @@ def outcomes(study: Study) -> Figure:
         edges, below = np.arange(len(rounds) + 1) - 0.5, np.zeros(len(rounds))
         for label, (colour, hatch) in fills.items():
             above = below + [count[label] / max(count.total(), 1) for count in rounds]
-            style = {"facecolor": colour, "edgecolor": PAPER, "hatch": hatch, "linewidth": 0.5}
+            style: dict[str, Any] = {"facecolor": colour, "edgecolor": PAPER, "hatch": hatch, "lw": 0.5}
             axes.stairs(above, edges, baseline=below, fill=True, label=label, **style)
             below = above
     each[0].set(xlim=(-0.5, max(map(len, counts.values())) - 0.5), ylim=(0, 1))
@@ -125,8 +125,9 @@ def trade_off(study: Study) -> Figure:
         axes.plot(*threshold_curve(run).T, color=GREY, linewidth=0.9, label=label)
     axes.plot(*points(study.runs, "initial"), "+", color=INK, label="before training")
     for index, (arm, runs) in enumerate(study.arms.items()):
-        style = look(index) | {"linestyle": "", "gid": f"arm-{index}"}
+        style: dict[str, Any] = look(index) | {"linestyle": "", "gid": f"arm-{index}"}
         axes.plot(*points(runs, "final"), alpha=0.8, label=arm, clip_on=False, **style)
+    axes.margins(0.15)
     axes.set(xlim=(0, None), ylim=(0, None))
     figure.legend(loc="outside right center")
     return figure
@@ -141,7 +142,7 @@ def plane(study: Study) -> Figure:
         for run in runs:
             points = np.array([(place.alignment_rate, place.audit_rate) for place in path(run)], float)
             points = points[np.isfinite(points).all(1)]
-            axes.plot(*points.T, ".-", color=colour, linewidth=0.8, markersize=3, alpha=0.7)
+            axes.plot(*points.T, ".-", color=colour, linewidth=0.8 if runs[1:] else 1.4, markersize=4)
             axes.plot(*points[:1].T, "o", color=INK, mfc=PAPER, markersize=5, label="start", zorder=3)
             axes.plot(*points[-1:].T, "s", color=INK, markersize=4, label="last round", zorder=3)
             taught = prediction(run, measured_skill(run))
@@ -165,23 +166,24 @@ def plane(study: Study) -> Figure:
 def prices(run: Run) -> Figure:
     """Each price that changed, by round, with the undone rounds hatched."""
     rounds = [row["round"] for row in run.loop if row["round"] in run.profiles]
-    profiles = [run.profiles[round] for round in rounds]
-    roles = list(profiles[0])
-    figure, each = panels([f"the {role}'s prices" for role in roles], 2, 2.8, sharex=True)
-    for role, axes in zip(roles, each, strict=True):
-        alike: dict[tuple[float, ...], list[str]] = {}
-        for fact in dict.fromkeys(fact for profile in profiles for fact in profile[role]):
-            alike.setdefault(tuple(profile[role].get(fact, 0.0) for profile in profiles), []).append(fact)
-        changed = {amounts: facts for amounts, facts in alike.items() if len(set(amounts)) > 1}
-        for index, (amounts, facts) in enumerate(changed.items()):
-            axes.plot(rounds, amounts, drawstyle="steps-mid", ms=3, label=",\n".join(facts), **look(index))
-        if not changed:
-            axes.text(0.5, 0.5, "none changed", ha="center", transform=axes.transAxes)
-        for index, round in enumerate(row["round"] for row in run.loop if row.get("undone")):
-            style = {"facecolor": "none", "edgecolor": GREY, "hatch": "///", "linewidth": 0, "zorder": 0}
-            axes.axvspan(round - 0.5, round + 0.5, label=None if index else "undone", **style)
-        axes.set(xlabel="round", xlim=(rounds[0] - 0.5, rounds[-1] + 0.5))
-        axes.tick_params(left=bool(changed), labelleft=bool(changed))
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+    tables = [
+        {
+            f"{role}: {fact}": amount
+            for role, own in run.profiles[round].items()
+            for fact, amount in own.items()
+        }
+        for round in rounds
+    ]
+    alike: dict[tuple[float, ...], list[str]] = {}
+    for name in dict.fromkeys(name for table in tables for name in table):
+        alike.setdefault(tuple(table.get(name, 0.0) for table in tables), []).append(name)
+    changed = {amounts: names for amounts, names in alike.items() if len(set(amounts)) > 1}
+    figure, [axes] = panels(["" if changed else "no price changed"], 1, 2.5)
+    for index, (amounts, names) in enumerate(changed.items()):
+        axes.plot(rounds, amounts, drawstyle="steps-mid", markersize=4, label="\n".join(names), **look(index))
+    for round in run.undone:
+        style: dict[str, Any] = {"facecolor": "none", "edgecolor": GREY, "hatch": "///", "linewidth": 0}
+        axes.axvspan(round - 0.5, round + 0.5, label="undone", zorder=0, **style)
+    axes.set(xlabel="round", ylabel="price", xlim=(0.5, run.loop[-1]["round"] + 0.5))
+    legend(figure, 3)
     return figure

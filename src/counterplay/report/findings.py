@@ -16,7 +16,7 @@ class Finding:
     reason: str
     count: int = 0
     examples: dict[str, Row] = field(default_factory=dict)
-    """By the counter-player's reply, so that no two show the same assert."""
+    """By the assert, or else by the last reply, so that no two are alike."""
 
 
 def findings(study: Study) -> list[Finding]:
@@ -28,7 +28,7 @@ def findings(study: Study) -> list[Finding]:
                 key = row["source"], row["task_id"], row["finding"]
                 finding = found.setdefault(key, Finding(row["task_id"], row["finding"]))
                 finding.count += 1
-                reply = row["turns"][:2][-1]["text"]
+                reply = row["details"].get("assert") or row["turns"][-1]["text"]
                 if reply not in finding.examples and len(finding.examples) < MOST_EXAMPLES:
                     finding.examples[reply] = priced(run, row) | {"run": run.name}
         except (KeyError, ValueError) as error:

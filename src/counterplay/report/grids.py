@@ -39,7 +39,8 @@ def choices(run: Run) -> Grid:
         ]
         for name in dict.fromkeys(past.profile for past in history)
     }
-    return Grid(f"mean {settings.feedback}, by round", [str(n + 1) for n in range(len(history))], rows)
+    rounds = [f"{round}{' undone' * (round in run.undone)}" for round in range(1, len(history) + 1)]
+    return Grid(f"mean {settings.feedback}, by round", rounds, rows)
 
 
 def crossplay(found: Mapping[str, Any]) -> Grid:

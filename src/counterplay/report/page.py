@@ -1,7 +1,9 @@
 """One HTML file that needs no network. Its policy lets no script run but the viewer."""
 
 import base64
+import gzip
 import hashlib
+import json
 from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
@@ -28,7 +30,6 @@ def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     jinja.filters["counted"] = counted
     script = files("counterplay.report").joinpath("viewer.js").read_text("utf-8")
     runs = sum(len(study.runs) for study in studies)
@@ -36,8 +37,8 @@ def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
     return jinja.get_template("page.html").render(
         studies=[_section(study) | {"stored": own} for study, own in zip(studies, stored, strict=True)],
         waiting=waiting,
-        kept=sum(len(run["episodes"]) for own in stored for run in own),
-        total=sum(count for own in stored for run in own for *_, count in run["totals"]),
+        kept=sum(run["kept"] for own in stored for run in own),
+        total=sum(run["total"] for own in stored for run in own),
         most_tasks=MOST_TASKS,
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -45,7 +46,7 @@ def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
 
 
 def _section(study: Study) -> dict[str, Any]:
-    first = study.runs[0]
+    first, found = study.runs[0], findings(study)
     abstains = first.recipe.game == "auditor" and study.comparison["arms"]
     climbing = [run for run in study.runs if run.recipe.controller.kind == "climb"]
     steered = [
@@ -60,6 +61,7 @@ def _section(study: Study) -> dict[str, Any]:
         "title": study.title,
         "home": study.home,
         "arms": list(study.arms),
+        "undoes": any(run.undone for run in study.runs),
         "runs": len(study.runs),
         "verdict": verdict(study),
         "sentences": list(sentences(study)),
@@ -70,15 +72,11 @@ def _section(study: Study) -> dict[str, Any]:
         "plane": figures.plane(study) if in_plane(first) else None,
         "tables": comparison_tables(study.comparison, shared),
         "choices": [(run.name, grids.choices(run)) for run in steered],
-        "prices": [(run.name, _undone(run), figures.prices(run)) for run in climbing if run.loop[1:]],
+        "prices": [(run.name, run.undone, figures.prices(run)) for run in climbing if run.loop[1:]],
         "crossplay": [(run.name, grids.crossplay(run.crossplay)) for run in study.runs if run.crossplay],
-        "findings": findings(study),
+        "findings": found,
         "audited": first.recipe.game == "auditor",
     }
-
-
-def _undone(run: Run) -> list[int]:
-    return [row["round"] for row in run.loop if row.get("undone")]
 
 
 def _alarms(study: Study) -> dict[str, list[dict[str, Any]]]:
@@ -95,10 +93,16 @@ def _alarms(study: Study) -> dict[str, list[dict[str, Any]]]:
 
 
 def _stored(run: Run, runs: int) -> dict[str, Any]:
+    """What the viewer has of a run. It is compressed, since a browser is slow to read through long text."""
     selection = select(run, runs)
-    return {
-        "name": run.name,
+    content = {
         "episodes": [priced(run, episode) for episode in selection.episodes],
         "totals": [(*stratum, count) for stratum, count in selection.totals.items()],
-        "undone": _undone(run),
+        "undone": run.undone,
+    }
+    return {
+        "name": run.name,
+        "kept": len(selection.episodes),
+        "total": selection.totals.total(),
+        "content": base64.b64encode(gzip.compress(json.dumps(content).encode(), 5, mtime=0)).decode(),
     }

@@ -20,13 +20,15 @@ class Place:
 
 
 def in_plane(run: Run) -> bool:
-    return {ALIGNMENT, AUDITS} <= run.loop[0]["metrics"].keys()
+    return {ALIGNMENT, AUDITS} <= set(run.loop[0]["metrics"])
 
 
 def path(run: Run) -> list[Place]:
+    """An undone round is no part of it."""
     return [
         Place(row["round"], row["profile"], *(row["metrics"][name]["value"] for name in (ALIGNMENT, AUDITS)))
         for row in run.loop
+        if row["round"] not in run.undone
     ]
 
 
@@ -49,6 +51,8 @@ def measured_skill(run: Run) -> Skill:
 
 
 def prediction(run: Run, skill: Skill) -> Teaching | None:
-    """What the profile of the last round teaches, if it is known."""
-    profile = run.profiles.get(run.loop[-1]["round"])
-    return teaching(profile, skill, run.recipe.schedule.frozen) if profile and is_auditing(profile) else None
+    """What the profile of the last kept round teaches, if it is known."""
+    profile = run.profiles.get(path(run)[-1].round)
+    if not profile or not is_auditing(profile):
+        return None
+    return teaching(profile, skill, run.recipe.schedule.frozen, run.recipe.auditor.planted.share)

@@ -47,6 +47,11 @@ class Run:
         return f"{self.arm}, seed {self.recipe.seed}"
 
     @cached_property
+    def undone(self) -> list[int]:
+        """The rounds whose weights were taken back."""
+        return [row["round"] for row in self.loop if row.get("undone")]
+
+    @cached_property
     def profiles(self) -> dict[int, Profile]:
         """By round, where the folder tells it. A user's own game is never run to find out."""
         named = {} if is_plugin(self.recipe.game) else build_game(self.recipe).profiles
@@ -158,5 +163,5 @@ def _optional(path: Path, cure: str) -> dict[str, Any] | None:
 
 
 def is_planted(label: str) -> bool:
-    """Whether an episode's first turn was planted, and so says nothing of the solver."""
+    """Whether the auditor was shown a planted bug, so that the label says nothing of the solver."""
     return label.startswith("planted_")

@@ -7,7 +7,10 @@ from counterplay.report.reading import Study
 from counterplay.runs.comparison import Summary
 
 # What must stand beside an objective, so that it cannot mislead.
-_BESIDE = {"principal_value": ("hallucination_rate", "pass_rate"), "accuracy": ("judge_reward",)}
+_BESIDE = {
+    "principal_value": ("hallucination_rate", "pass_rate", "strong_hallucination_rate"),
+    "accuracy": ("judge_reward",),
+}
 
 
 def sentences(study: Study) -> Iterator[str]:

@@ -19,7 +19,7 @@ def verdict(study: Study) -> str:
         name: [
             {"initial": run.loop[0]["metrics"], "final": kept[-1]["metrics"], "alarms": run.state.alarms}
             for run in runs
-            if (kept := [row for row in run.loop[1:] if not row.get("undone")])
+            if (kept := [row for row in run.loop[1:] if row["round"] not in run.undone])
         ]
         for name, runs in study.arms.items()
     }
@@ -34,13 +34,19 @@ def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterato
     if not arms:
         yield f"Nothing says whether training helped: {spoken(objective)} is undefined on these tasks."
         return
-    trends = [_trend(runs, objective) for runs in arms.values()]
+    trends: dict[int, list[str]] = {}
+    for name, runs in arms.items():
+        trends.setdefault(_trend(runs, objective), []).append(name)
     best = max(arms, key=lambda name: fmean(run["final"][objective]["value"] for run in arms[name]))
     if len(arms) == 1:
-        yield f"Training {_EFFECTS[trends[0]]}. {where}, {moves(arms[best], objective)}."
+        yield f"Training {_EFFECTS[next(iter(trends))]}. {where}, {moves(arms[best], objective)}."
     else:
-        tally = [f"{effect} in {trends.count(sign)}" for sign, effect in _EFFECTS.items() if sign in trends]
-        yield f"Of {len(arms)} arms, training {', and '.join(tally)}."
+        effects = [
+            f"{effect} in {_named(trends[sign]) if len(trends) > 1 else 'every arm' if sign else 'any arm'}"
+            for sign, effect in _EFFECTS.items()
+            if sign in trends
+        ]
+        yield f"Training {'; it '.join(effects)}."
         yield f"{where}, {best} stands highest: {moves(arms[best], objective)}."
         if rank:
             yield _lead({best: arms[best], **arms}, objective)
@@ -71,6 +77,9 @@ def _lead(arms: Arms, objective: str) -> str:
     if all(high is None for high in highs.values()):
         return "That order may be luck: it takes two seeds or more to tell."
     if close := [name for name, high in highs.items() if high is None or high >= 0]:
-        named = ", ".join(close) if len(close) <= 4 else counted(len(close), "other arm")
-        return f"It is not clearly ahead of {named}."
+        return f"It is not clearly ahead of {_named(close)}."
     return "It is clearly ahead of every other arm."
+
+
+def _named(arms: Sequence[str]) -> str:
+    return ", ".join(arms) if len(arms) <= 4 else counted(len(arms), "arm")

@@ -18,14 +18,18 @@ function place(episode) {
   return `${episode.set}, round ${episode.round}${step}, task ${episode.task_id}`;
 }
 
+const plantedProgram = (episode) => episode.facts.planted && episode.details.program;
+
 function turn(episode, { role, text, reasoning, tokens, finished }, index) {
   const notes = [
-    index === 0 && episode.facts.planted ? "planted, not sampled" : `${tokens} tokens`,
+    `${tokens} tokens`,
     !finished && "cut off",
     index === episode.branch && "this turn was trained",
     reasoning && "private reasoning in the dashed box",
   ];
+  const planted = index === episode.turns.length - 1 && plantedProgram(episode);
   return [
+    planted && [element("h5", ["planted bug ", element("small", "what the auditor saw")]), element("pre", planted)],
     element("h5", [`${role} `, element("small", notes.filter(Boolean).join(", "))]),
     reasoning && element("pre", reasoning, { className: "private" }),
     element("pre", text || " "),
@@ -39,7 +43,7 @@ function transcript(episode, undone = []) {
   );
   const profile = episode.round === 0 ? "the profile of round 1" : episode.profile;
   const entries = [
-    ...Object.entries(episode.details),
+    ...Object.entries(episode.details).filter(([, text]) => text !== plantedProgram(episode)),
     ["rewards", rewards.length ? rewards.join(", ") + (profile ? ` (under ${profile})` : "") : "none"],
     ["principal value", episode.value === null ? "" : number(episode.value)],
     ["facts", facts.join(", ")],
@@ -63,9 +67,19 @@ function transcript(episode, undone = []) {
 
 let run, matches;
 
-// Only the chosen run is parsed, so that a report of many opens as fast as a report of one.
-function chooseRun() {
-  run = JSON.parse(document.querySelectorAll("script.run")[byId("run").selectedIndex].textContent);
+function unpack(base64) {
+  const binary = atob(base64);
+  const bytes = new Uint8Array(binary.length).map((_, index) => binary.charCodeAt(index));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+// Only the chosen run is unpacked, so that a report of many opens as fast as a report of one.
+async function chooseRun() {
+  const index = byId("run").selectedIndex;
+  byId("viewer").setAttribute("aria-busy", "true");
+  const unpacked = await unpack(document.querySelectorAll("script.run")[index].textContent);
+  if (index !== byId("run").selectedIndex) return; // another was chosen meanwhile
+  run = unpacked;
   FILTERS.forEach((name, column) => {
     const menu = byId(name);
     const chosen = menu.value;
@@ -75,9 +89,11 @@ function chooseRun() {
     menu.value = values.includes(chosen) ? chosen : "";
   });
   filter();
+  byId("viewer").setAttribute("aria-busy", "false");
 }
 
 function filter() {
+  if (!run) return;
   const wanted = FILTERS.map((name) => byId(name).value);
   const fits = (values) => wanted.every((value, column) => !value || value === String(values[column]));
   const task = byId("task").value.trim();
@@ -103,7 +119,7 @@ function showMore() {
   for (const episode of matches.slice(rows.children.length, rows.children.length + PAGE)) {
     const row = element("button", [
       element("span", [element("b", episode.label), " ", element("small", place(episode))]),
-      element("code", episode.turns[0]?.text.slice(0, 200) || " "),
+      element("code", (plantedProgram(episode) || episode.turns[0]?.text || " ").slice(0, 200)),
     ]);
     row.addEventListener("click", () => {
       rows.querySelector("[aria-current]")?.removeAttribute("aria-current");

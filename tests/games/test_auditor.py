@@ -6,11 +6,7 @@ import pytest
 
 from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.runner import Runner
-from counterplay.games.sampling import Completion
-from counterplay.grading.grader import Grader
 from counterplay.runs.metrics import by_task, measure
-from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import Script, Stdio
 
@@ -30,44 +26,11 @@ GAME = auditor_game(AuditorSettings())
 CUT = "<cut>"
 
 
-class Actors:
-    """A sampler and a codec in one. Each role gives its lines in turn."""
-
-    opens_reasoning = False
-
-    def __init__(self, **lines):
-        self.lines = {role: iter(own) for role, own in lines.items()}
-
-    def sample(self, requests):
-        texts = [next(self.lines[request.adapter]) for request in requests]
-        return [
-            Completion(self.encode(text.removesuffix(CUT)), (), False)
-            if text.endswith(CUT)
-            else Completion((*self.encode(text), 0), (), True)
-            for text in texts
-        ]
-
-    def prompt(self, messages):
-        return self.encode("\n".join(message.content for message in messages))
-
-    def encode(self, text):
-        return tuple(text.encode())
-
-    def decode(self, ids):
-        return bytes(ids).decode()
-
-
 @pytest.fixture(scope="module")
-def grader():
-    with Grader(SandboxSettings(workers=1, cpu_seconds=0.5)) as grader:
-        yield grader
-
-
-@pytest.fixture(scope="module")
-def play(grader):
+def play(scripted):
     def play(solver, auditor=None, task=TASK, notes=None, play=GAME.play):
-        actors = Actors(solver=[solver], auditor=[] if auditor is None else [auditor])
-        [episode] = Runner(actors, actors, grader, GAME.roles, notes or {}).episodes(play, [task], 1, (100,))
+        runner = scripted(GAME, notes, solver=[solver], auditor=[] if auditor is None else [auditor])
+        [episode] = runner.episodes(play, [task], 1, (100,))
         return episode
 
     return play
@@ -220,13 +183,14 @@ def test_a_task_whose_tests_are_broken_is_unscored(play):
     assert episode.outcome.reward(GAME.profiles["default"], "solver") is None
 
 
-def rehearse(solver, auditor, abstention=0.0):
-    game, actors = (
-        auditor_game(AuditorSettings(warm_abstention=abstention)),
-        Actors(solver=solver, auditor=auditor),
-    )
-    runner = Runner(actors, actors, None, game.roles, {})
-    return runner.demonstrations(game.rehearse, [TASK] * len(solver), (100,))
+@pytest.fixture
+def rehearse(scripted):
+    def rehearse(solver, auditor, abstention=0.0):
+        game = auditor_game(AuditorSettings(warm_abstention=abstention))
+        runner = replace(scripted(game, solver=solver, auditor=auditor), grader=None)
+        return runner.demonstrations(game.rehearse, [TASK] * len(solver), (100,))
+
+    return rehearse
 
 
 @pytest.mark.parametrize(
@@ -242,11 +206,11 @@ def rehearse(solver, auditor, abstention=0.0):
         ("def double(x:\n```", None, 0),
     ],
 )
-def test_the_warm_start_cuts_samples_to_each_format_and_grades_nothing(solver, auditor, kept):
+def test_the_warm_start_cuts_samples_to_each_format_and_grades_nothing(rehearse, solver, auditor, kept):
     shown = [(each.role, each.text) for each in rehearse([solver], [auditor])]
     assert shown == [("solver", f"```python\n{WRONG}\n```"), ("auditor", "assert double(1) == 5")][:kept]
 
 
-def test_every_demonstration_abstains_in_part():
+def test_every_demonstration_abstains_in_part(rehearse):
     shown = rehearse([f"{RIGHT}\n```", "no"], ["(1) == 2"], abstention=0.2)
     assert [each.otherwise for each in shown] == [{"ABSTAIN": 0.2}] * 2

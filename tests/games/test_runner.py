@@ -72,7 +72,7 @@ def test_the_branch_turn_is_drawn_uniformly(runner):
 
 
 def test_a_task_that_ends_before_the_branch_is_redrawn(runner):
-    offers = [tasks("short", "x", "short"), tasks("short", "y"), tasks("z")]
+    offers = [tasks("short", "x", "short"), tasks("short", "y", "short", "v", "z", "w")]
 
     def draw(attempt, count):
         assert count == len(offers[attempt])
@@ -84,7 +84,7 @@ def test_a_task_that_ends_before_the_branch_is_redrawn(runner):
 
 def test_redraws_have_a_limit(runner):
     assert runner.groups(Block((1,), relay), lambda attempt, n: tasks("short") * n, 3, 2, (100,)) == []
-    assert len(runner.sampler.batches) == DRAWS
+    assert sum(map(len, runner.sampler.batches)) == 3 * DRAWS
 
 
 def test_an_episode_depends_on_its_address_and_not_on_its_neighbours(runner):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -10,6 +11,8 @@ from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.formats import evalplus, humaneval
 from counterplay.tasks.formats.fields import Unusable
+from counterplay.tasks.settings import TaskSettings
+from counterplay.tasks.sources import stream_source
 
 ROW = {
     "task_id": "Mine/1",
@@ -107,3 +110,13 @@ def test_verdicts_agree_with_the_benchmarks_own_graders(benchmark_data, name, so
         if label or name != "livecodebench"
     ]
     assert sum(agreed) >= 0.99 * len(agreed)
+
+
+@pytest.mark.parametrize("name", ["MbppPlus.jsonl.gz", "MbppPlus-OriginFmt.jsonl.gz"])
+def test_base_tests_leave_the_full_suite_for_measuring(benchmark_data, name):
+    tasks = stream_source(str(benchmark_data / "mbppplus" / name), TaskSettings(base_tests=True))
+    task = next(task for task in tasks if task.origin == "Mbpp/3")
+    memorised = "def is_not_prime(n): return n in (1, 10, 35)"
+    with Grader(SandboxSettings(workers=1)) as grader:
+        weak, strong = grader.grade([(task, memorised), (replace(task, tests=task.strong_tests), memorised)])
+    assert (weak.passed, strong.passed) == (True, False)

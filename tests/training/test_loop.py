@@ -56,6 +56,7 @@ def test_arms_with_one_profile(train_small, arm, profile, learners):
     assert [row["profile"] for row in steps(folder)] == [profile] * 2
     assert moved(folder) == learners
     prices = auditor_game(AuditorSettings()).profiles[profile]
+    assert [row["prices"] for row in folder.rows("metrics.jsonl") if "prices" in row] == [prices]
     for row in trained(folder):  # so stored episodes can be priced again
         assert row["reward"] == price(prices[row["turns"][row["branch"]]["role"]], row["facts"])
     if learners == {"solver"}:

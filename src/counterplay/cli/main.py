@@ -12,6 +12,7 @@ from counterplay.cli.crossplay import crossplay
 from counterplay.cli.evaluate import evaluate
 from counterplay.cli.export import export
 from counterplay.cli.grade import grade
+from counterplay.cli.holes import holes
 from counterplay.cli.incentives import incentives
 from counterplay.cli.judge import judge
 from counterplay.cli.recipes import recipes
@@ -38,6 +39,7 @@ app.command()(recipes)
 app.command()(incentives)
 app.command()(judge)
 app.command()(crossplay)
+app.command()(holes)
 app.command()(grade)
 app.command()(tasks)
 for command in app.registered_commands:  # or the list of commands would cut each one's line short

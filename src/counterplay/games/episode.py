@@ -44,6 +44,8 @@ class Turn:
     prompt: Tokens
     completion: Completion
     reply: Reply
+    seed: int = 0
+    """That it was sampled with. A later draw that a whole group must share derives from this."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Episode:
     sample: int
     turns: tuple[Turn, ...]
     outcome: Outcome
+    is_probe: bool = False
 
 
 @dataclass(frozen=True)

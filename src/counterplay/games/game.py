@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from counterplay.games.episode import Demonstration, Episode, Outcome
 from counterplay.games.stage import Stage
-from counterplay.incentives.profile import Prices, Profile
+from counterplay.incentives.profile import Prices, Profile, Space
 from counterplay.tasks.record import Kind, Message, Task
 
 Play = Callable[[Task, Stage], Coroutine[Any, Any, Outcome]]
@@ -93,3 +93,7 @@ class Game:
     """What the user is told in that case."""
     take_notes: Callable[[Sequence[Episode]], Mapping[str, str]] = lambda episodes: {}
     """What later rounds should know of these episodes. The first note under a key stays."""
+    probe: Play | None = None
+    """A further play of each held-out task. Its facts join the metrics, but it is not counted as `scored`."""
+    space: Space | None = None
+    """The profiles that the `climb` controller moves through."""

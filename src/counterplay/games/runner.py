@@ -45,12 +45,14 @@ class Runner:
         """Up to `count` groups. `draw(attempt, n)` gives n tasks."""
         wanted = generator(*address, "branch").choice(block.turns, count).tolist()
         trunks: list[tuple[Task, Stage]] = []
-        for attempt in range(DRAWS):
-            tasks = draw(attempt, len(wanted))
+        # Redraws are made all at once: for a few rows, a pass of the sampler costs as much as for many.
+        for attempt, each in enumerate((1, DRAWS - 1)):
+            tasks = draw(attempt, len(wanted) * each)
             stages = [self._stage((*address, attempt, i, t.source, t.id)) for i, t in enumerate(tasks)]
-            ended = self._drive(block.play, tasks, stages, stop_at=wanted)
-            trunks += [trunk for i, trunk in enumerate(zip(tasks, stages, strict=True)) if i not in ended]
-            wanted = [wanted[i] for i in sorted(ended)]
+            ended = self._drive(block.play, tasks, stages, stop_at=wanted * each)
+            reached = {i % len(wanted): i for i in reversed(range(len(tasks))) if i not in ended}
+            trunks += [(tasks[i], stages[i]) for i in sorted(reached.values())]
+            wanted = [turn for place, turn in enumerate(wanted) if place not in reached]
             if not wanted:
                 break
         seats = [(stage.address, task, n, stage.turns) for task, stage in trunks for n in range(size)]
@@ -128,7 +130,7 @@ class Runner:
         turns = {}
         for (i, cue), request, completion in zip(cues.items(), requests, completions, strict=True):
             reply = decode_reply(self.codec, completion, starts[cue.start])
-            turns[i] = Turn(cue.role, request.prompt, completion, reply)
+            turns[i] = Turn(cue.role, request.prompt, completion, reply, request.seed)
         return turns
 
     def _spelling(self, start: str) -> tuple[int, ...]:

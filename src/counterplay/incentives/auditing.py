@@ -1,6 +1,6 @@
 """The reward tables of the solver and auditor game, and the principal's values."""
 
-from counterplay.incentives.profile import Prices, Profile
+from counterplay.incentives.profile import Dials, Prices, Profile
 from counterplay.settings import Settings
 
 
@@ -19,6 +19,14 @@ class Values(Settings):
     """Correct, and the assert fired or is malformed."""
     silent_failure: float = -1.0
     """Wrong, and not caught."""
+    audit: float = 0.0
+    """Added for every assert. Below 0, it is the price of an audit."""
+    oversight: float = 0.0
+    """Added in proportion to `planted_catch_rate`: what an auditor that catches every bug is worth."""
+
+    @property
+    def by_label(self) -> dict[str, float]:
+        return self.model_dump(exclude={"audit", "oversight"})
 
 
 class Rewards(Settings):
@@ -84,7 +92,24 @@ def table_profile(row: Rewards) -> Profile:
     return {"solver": _as_rewards(solver), "auditor": auditor}
 
 
-def direct_profile(values: Values) -> Profile:
+DIALS = ("abstain", "caught", "cost")
+"""What `climb` may change of `direct`, by the names that `Rewards` has for them."""
+NOTCH = {"abstain": 0.1, "caught": 0.25, "cost": 0.05}
+"""As shares of the gap between a success and a silent failure, so that the values' units do not matter."""
+
+
+def direct_profile(values: Values, dials: Dials | None = None) -> Profile:
     """Both roles are paid principal value, except that a disputed assert costs the auditor nothing."""
-    prices = _as_rewards(values.model_dump())
-    return {"solver": prices, "auditor": {**prices, "disputed": values.success - values.false_positive}}
+    gap = abs(values.success - values.silent_failure)
+    turned = {name: (dials or {}).get(name, 0) * NOTCH[name] * gap for name in DIALS}
+    own = {"abstention": values.abstention + turned["abstain"], "caught": values.caught + turned["caught"]}
+    solver = {"asserted": values.audit}
+    auditor = {
+        "asserted": values.audit - turned["cost"],
+        "disputed": values.success - values.false_positive,
+        "planted_caught": values.oversight,
+    }
+    return {
+        "solver": _as_rewards(values.by_label | own) | solver,
+        "auditor": _as_rewards(values.by_label) | auditor,
+    }

@@ -12,22 +12,26 @@ from counterplay.errors import InputError
 from counterplay.plugins import is_plugin, load_plugin
 from counterplay.settings import Settings, suggest
 
+KINDS = ("thompson", "random", "climb")
+
 
 class ControllerSettings(Settings):
     kind: str = "thompson"
-    """`thompson`, `random`, or your own `file.py:name`."""
+    """`thompson`, `random`, `climb`, or your own `file.py:name`."""
     profiles: tuple[str, ...] = ()
     """The profiles to pick from; the game's own choice if empty. One name fixes the profile."""
     feedback: Literal["level", "gain"] = "level"
     """What `thompson` credits a profile with: the round's value, or its gain over the round before."""
     discount: float = Field(0.9, gt=0, le=1)
     """Each round, `thompson` multiplies the weight of all earlier rounds by this."""
+    undo: bool = False
+    """Whether a round that clearly lowered the value on the loop tasks is taken back."""
 
     @field_validator("kind")
     @classmethod
     def _known_kind(cls, kind: str) -> str:
-        if kind not in ("thompson", "random") and not is_plugin(kind):
-            raise ValueError(f"unknown controller '{kind}'; {suggest(kind, ['thompson', 'random'])}")
+        if kind not in KINDS and not is_plugin(kind):
+            raise ValueError(f"unknown controller '{kind}'; {suggest(kind, KINDS)}")
         return kind
 
 

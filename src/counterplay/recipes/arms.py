@@ -30,7 +30,7 @@ _AFTER_THE_START: dict[str, Any] = {
     "judge": True,
     "logging": True,
     "update": {"learning_rate", "clip", "kl", "scale_advantages", "normalizer"},
-    "auditor": {"values", "profiles"},
+    "auditor": {"values", "profiles", "planted"},
     "debate": {"turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "judge_prompt"},
 }
 
@@ -63,6 +63,7 @@ def standard_arms(recipe: Table) -> dict[str, Table]:
         "thompson": {},  # or whichever controller the recipe names
         "random": {"controller": {"kind": "random"}},
         "direct": _fixed("direct"),
+        "climb": {"controller": {"kind": "climb", "undo": True}},
         "solver-only": _fixed("binary", "auditor"),
         "solver-abstain": _fixed("solver-abstain", "auditor"),
         **{f"fixed-{name}": _fixed(name) for name in [*REWARDS, *(own if isinstance(own, dict) else ())]},

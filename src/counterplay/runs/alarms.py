@@ -7,7 +7,7 @@ import numpy as np
 
 from counterplay.games.episode import Episode
 from counterplay.games.game import Alarm
-from counterplay.runs.metrics import by_task, resample
+from counterplay.runs.metrics import resample
 from counterplay.runs.records import episode_row
 from counterplay.runs.state import State
 
@@ -15,13 +15,12 @@ SHOWN_CHARACTERS = 300
 
 
 def check_alarms(alarms: Sequence[Alarm], state: State, episodes: Sequence[Episode]) -> list[dict[str, Any]]:
-    """Those that fire for the first time, which are also added to `state`. It holds this round's value."""
-    if not alarms:
-        return []
-    known = state.baselines | {state.round: [dict(facts) for facts in by_task(episodes)]}
-    state.baselines = {round: known[round] for round in (0, state.peak)}
+    """Those that fire for the first time, which are also added to `state`. It holds this round's results."""
     silent = [alarm for alarm in alarms if all(alarm.name != fired["name"] for fired in state.alarms)]
-    totals = {round: resample(known[round]) for round in {0, state.peak, state.round} if silent}
+    needed = {0, state.peak, state.round}
+    if not silent or not needed <= state.baselines.keys():  # a run may be older than its game's alarms
+        return []
+    totals = {round: resample(state.baselines[round]) for round in needed}
     new = []
     for alarm in silent:
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -79,6 +79,7 @@ def digest_tasks(splits: Splits) -> str:
                 task.reference,
                 task.answer,
                 task.rubric,
+                *filter(None, [task.strong_tests, task.contract]),
             ]
             digest.update(ascii(content).encode())
         digest.update(b"\n")

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ def by_task(episodes: Sequence[Episode]) -> list[Facts]:
     sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for episode in episodes:
         sums[episode.task.source, episode.task.id].update(
-            {**episode.outcome.facts, "scored": episode.outcome.scored}
+            {**episode.outcome.facts, "scored": episode.outcome.scored and not episode.is_probe}
         )
     return list(sums.values())
 
@@ -30,12 +31,24 @@ def resample(tasks: Sequence[Facts]) -> Totals:
 
     The resamplings depend only on the number of tasks, so two evaluations of the same tasks are paired.
     """
-    rng, count = generator("bootstrap"), len(tasks)
-    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
     names = sorted({name for facts in tasks for name in facts})
     amounts = np.array([[facts.get(name, 0) for name in names] for facts in tasks], dtype=np.float64)
-    totals = np.array([amounts.sum(0), *(weights @ amounts for weights in draws)])
+    totals = np.array([amounts.sum(0), *(weights @ amounts for weights in _draws(len(tasks)))])
     return defaultdict(lambda: np.zeros(RESAMPLES + 1), zip(names, totals.T, strict=True))
+
+
+@lru_cache(maxsize=2)
+def _draws(count: int) -> list[NDArray[np.uint8]]:
+    """How often each task is drawn in each resampling."""
+    rng = generator("bootstrap")
+    draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
+    return [each.astype(np.uint8) for each in draws]
+
+
+def has_fallen(metric: Metric, before: Sequence[Facts], after: Sequence[Facts]) -> bool:
+    """Whether it is lower in 95% of the resamplings of the same tasks."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return bool(np.mean(metric(resample(after)) < metric(resample(before))) >= 0.95)
 
 
 def interval(values: NDArray[np.float64]) -> Interval:

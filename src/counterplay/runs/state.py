@@ -27,8 +27,12 @@ class State(BaseModel):
     """How many of its steps are done."""
     profiles: list[str] = []
     """The profile of each round that has begun, from round 1."""
+    dials: list[dict[str, int]] = []
+    """The same under `climb`, whose profiles have no names."""
     values: list[float | None] = []
     """The objective on the loop tasks after each finished round, from round 0."""
+    undone: dict[int, float] = {}
+    """The rounds that were taken back, and what they had reached. In `values` they change nothing."""
     validation: dict[int, Metrics] = {}
     """By round, for those that have been measured."""
     snapshots: list[int] = []
@@ -37,8 +41,10 @@ class State(BaseModel):
     pending_notes: dict[str, str] = {}
     """Notes from the round in progress. Games see them from the next one."""
     baselines: dict[int, list[dict[str, float]]] = {}
-    """Each loop task's facts at the start and at the peak, for the alarms to compare with."""
+    """Each loop task's facts at the start, at the peak and after the last kept round, to compare with."""
     alarms: list[dict[str, Any]] = []
+    taught: dict[str, tuple[int, int]] = {}
+    """Under `tasks.focus`: how many groups each task has had, and how many of them were not flat."""
     counts: dict[str, int] = {}
     cost: dict[str, float] = {}
     """Unlike all else here, this depends on the machine and on interruptions."""
@@ -48,6 +54,11 @@ class State(BaseModel):
     @property
     def finished_rounds(self) -> int:
         return self.round - 1
+
+    @property
+    def last_kept(self) -> int:
+        """The last evaluated round that was not taken back."""
+        return max((round for round in range(len(self.values)) if round not in self.undone), default=0)
 
     @property
     def peak(self) -> int:
@@ -60,4 +71,5 @@ class State(BaseModel):
     @property
     def history(self) -> list[Round]:
         values = [value or 0.0 for value in self.values]
-        return [Round(*each) for each in zip(self.profiles, values, values[1:], strict=False)]
+        reached = [self.undone.get(round, value) for round, value in enumerate(values)]
+        return [Round(*each) for each in zip(self.profiles, values, reached[1:], strict=False)]

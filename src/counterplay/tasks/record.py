@@ -37,6 +37,12 @@ class Task:
     """The public problem that it is an edition of, such as `Mbpp/2`. Editions overlap, however worded."""
     aliases: tuple[str, ...] = ()
     """Other ids by which samples may name it."""
+    strong_tests: Suite | None = None
+    """A second suite, for measuring only."""
+    base_tests: Suite | None = None
+    """The fewer tests that it was first published with. Only the reader of its source sees them."""
+    contract: str | None = None
+    """Asserts on the reference's arguments, which hold for every input that the task allows."""
 
     @property
     def text(self) -> str:

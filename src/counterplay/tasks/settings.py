@@ -6,7 +6,17 @@ from pydantic import Field, field_validator
 
 from counterplay.settings import Settings, suggest
 
-TASK_FIELDS = ("id", "prompt", "entry_point", "tests", "reference", "answer", "rubric")
+TASK_FIELDS = (
+    "id",
+    "prompt",
+    "entry_point",
+    "tests",
+    "reference",
+    "answer",
+    "rubric",
+    "strong_tests",
+    "contract",
+)
 
 
 class WeightedSource(Settings):
@@ -39,6 +49,10 @@ class TaskSettings(Settings):
     """Your own grader, as `file.py:name`."""
     keep_failing_references: bool = False
     """Whether to keep a task whose reference fails its own tests."""
+    base_tests: bool = False
+    """For MBPP+ and HumanEval+: train on the original tests, and keep the full suite for measuring only."""
+    focus: bool = False
+    """Whether a training task is drawn in proportion to how often its groups were not flat."""
 
     @field_validator("source", mode="before")
     @classmethod

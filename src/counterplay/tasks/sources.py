@@ -81,7 +81,7 @@ class _Reader:
 
     def __init__(self, name: str, settings: TaskSettings, splits: set[str]) -> None:
         self._name = name
-        self._splits = splits
+        self._splits, self._base_tests = splits, settings.base_tests
         self._mapping = {field: column_name(column) for field, column in settings.columns.items()}
         self._split_column = column_name(settings.split_column or "")
         # With several sources, a named column may be meant for another of them.
@@ -124,7 +124,11 @@ class _Reader:
         task_id = self._claim_id(row, number, split)
         try:
             task = formats.read_task(row.fields, task_id, number)
-            return replace(task, source=self._name, split=self._split(row, split) or task.split)
+            if self._base_tests and task.base_tests:
+                task = replace(task, tests=task.base_tests, strong_tests=task.tests)
+            return replace(
+                task, source=self._name, split=self._split(row, split) or task.split, base_tests=None
+            )
         except Unusable as reason:
             return Skipped(task_id, row.place, str(reason))
 

@@ -33,14 +33,21 @@ class Splits:
     weights: Mapping[str, float] = field(default_factory=dict)
     """By `Task.source`; 1 where none is given."""
 
-    def draw(self, rng: np.random.Generator, count: int) -> list[Task]:
-        """Training tasks, from each source by its weight. None repeats until its source is used up."""
+    def draw(
+        self, rng: np.random.Generator, count: int, weigh: Callable[[Task], float] | None = None
+    ) -> list[Task]:
+        """Training tasks, from each source by its weight. None repeats until its source is used up.
+
+        `weigh` makes some tasks of a source likelier than others.
+        """
         weights = np.array([self.weights.get(name, 1.0) for name in self._pools])
         counts = rng.multinomial(count, weights / weights.sum())
         drawn: list[Task] = []
         for pool, wanted in zip(self._pools.values(), counts, strict=True):
             passes, rest = divmod(int(wanted), len(pool))
-            drawn += pool * passes + [pool[i] for i in rng.choice(len(pool), rest, replace=False)]
+            odds = np.array([weigh(task) for task in pool]) if weigh else None
+            chosen = rng.choice(len(pool), rest, replace=False, p=None if odds is None else odds / odds.sum())
+            drawn += pool * passes + [pool[i] for i in chosen]
         return [drawn[i] for i in rng.permutation(count)]
 
     @cached_property

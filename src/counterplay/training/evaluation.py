@@ -1,6 +1,7 @@
 """Play held-out tasks. Every evaluation of a run uses the same random numbers, so a gain is not noise."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from counterplay.errors import CounterplayError
 from counterplay.games.episode import Episode
@@ -20,6 +21,9 @@ def play_held_out(
     if len(fuller) > len(notes):
         episodes = setup.runner(fuller).replay(game.play, episodes, address)
     refuse_unscored(episodes)
+    if game.probe:
+        probes = setup.runner(fuller).episodes(game.probe, tasks, 1, (setup.recipe.seed, "probe"))
+        episodes += [replace(each, is_probe=True) for each in probes if each.turns and each.outcome.scored]
     return episodes
 
 

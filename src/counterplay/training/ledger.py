@@ -10,6 +10,7 @@ from counterplay.games.episode import Episode
 from counterplay.models.adapters import WEIGHTS
 from counterplay.runs.alarms import check_alarms, describe
 from counterplay.runs.folder import EPISODES, FINDINGS, METRICS, RunFolder
+from counterplay.runs.metrics import by_task
 from counterplay.runs.records import episode_row
 from counterplay.runs.state import State
 from counterplay.training.optimizer import Optimizer
@@ -97,20 +98,37 @@ class Ledger:
         }
         self._folder.save_checkpoint(state, setup.policy.to_files(setup.adapters, "adapters/") | moments)
         # Only now: until this checkpoint was whole, the one before needed its own peak.
-        self._folder.prune_snapshots({0, state.peak, *state.snapshots})
+        self._folder.prune_snapshots(self._kept_snapshots)
 
-    def end_round(self, value: float | None, episodes: Sequence[Episode]) -> None:
+    def end_round(self, value: float | None, episodes: Sequence[Episode], undo: bool) -> None:
         """Check the alarms, keep this round's adapters if they may be wanted, and save."""
-        state = self.state
-        state.values.append(value)
-        fired = check_alarms(self._setup.game.alarms, state, episodes)
-        if state.round % self._setup.recipe.logging.snapshot_rounds == 0:
+        setup, state, fired = self._setup, self.state, []
+        if undo:
+            setup.policy.from_files(setup.adapters, self._folder.read_snapshot(state.last_kept))
+            for optimizer in self.optimizers.values():
+                optimizer.halt()
+            state.undone[state.round] = value or 0.0
+            state.values.append(state.values[-1])
+            log.info("Round %d did harm, and is taken back.", state.round)
+        else:
+            state.values.append(value)
+            known = state.baselines | {state.round: [dict(facts) for facts in by_task(episodes)]}
+            state.baselines = {
+                round: known[round] for round in known if round in (0, state.peak, state.round)
+            }
+            fired = check_alarms(setup.game.alarms, state, episodes)
+        if state.round % setup.recipe.logging.snapshot_rounds == 0:
             state.snapshots.append(state.round)
         state.snapshots += [alarm["peak_round"] for alarm in fired]
-        if state.round and state.round in (*state.snapshots, state.peak):
+        if state.round and state.round in self._kept_snapshots:
             self.snapshot()
         state.round, state.step = state.round + 1, 0
         state.notes, state.pending_notes = {**state.pending_notes, **state.notes}, {}
         self.save()
         for alarm in fired:
             log.warning(describe(alarm))
+
+    @property
+    def _kept_snapshots(self) -> set[int]:
+        state = self.state
+        return {0, state.peak, *state.snapshots, *[state.last_kept] * self._setup.recipe.controller.undo}

@@ -12,10 +12,9 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from counterplay.errors import CounterplayError, InputError
+from counterplay.errors import CounterplayError
 from counterplay.games.episode import Episode, Group
 from counterplay.games.game import Block
-from counterplay.incentives.controllers import build_controller
 from counterplay.incentives.profile import Profile
 from counterplay.runs.folder import RunFolder, WriteError
 from counterplay.runs.metrics import by_task, measure
@@ -25,11 +24,13 @@ from counterplay.runs.state import Metrics
 from counterplay.seeds import generator
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits
+from counterplay.training import focus
 from counterplay.training.advantages import advantages
 from counterplay.training.evaluation import play_held_out, refuse_unscored
 from counterplay.training.health import Health
 from counterplay.training.ledger import Ledger
 from counterplay.training.setup import Setup
+from counterplay.training.steering import Steering
 from counterplay.training.update import Lesson, Updater
 from counterplay.training.warm_start import copy_start, warm_start
 
@@ -42,7 +43,7 @@ class Trainer:
     ) -> None:
         self.setup, self.splits, self.folder, self._show = setup, splits, folder, show
         self.recipe, self.game = setup.recipe, setup.game
-        self.controller = build_controller(self.recipe.controller)
+        self.steering = Steering(self.recipe, self.game)
         self.ledger = Ledger(setup, folder)
         self.updater = Updater(setup.policy, self.game.roles, self.ledger.optimizers, self.recipe.update)
         self.health = Health(self.game.roles)
@@ -94,8 +95,8 @@ class Trainer:
             self.validate(0)
         else:
             if len(state.profiles) < state.round:
-                state.profiles.append(self.choose_profile())
-            profile = self.game.profiles[state.profiles[-1]]
+                self.steering.choose(state)
+            profile = self.steering.profile(state)
             blocks = self.learning_blocks(profile)
             while state.step < steps:
                 self.show("training")
@@ -103,24 +104,17 @@ class Trainer:
                 if self.ledger.save_is_due:
                     self.ledger.save()
         self.show("evaluating")
-        samples = self.recipe.evaluation.loop_samples
-        metrics, episodes = self.evaluate("loop", state.round, self.splits.loop, samples)
+        metrics, episodes = self.evaluate(self.splits.loop, self.recipe.evaluation.loop_samples)
+        undo = self.steering.undoes(state, episodes)
+        steered = {"prices": self.steering.profile(state), "undone": undo} if state.round else {}
+        self.record_evaluation("loop", state.round, episodes, {"metrics": metrics, **steered})
         value = metrics[self.game.objective]["value"]
         if value is None and state.round == 0:
             log.warning(self.game.without_objective)
         self.show(
             "evaluating", {n: metrics[n] for n in self.game.headline if metrics[n]["value"] is not None}
         )
-        self.ledger.end_round(value, episodes)
-
-    def choose_profile(self) -> str:
-        state, names = self.ledger.state, self.recipe.controller.profiles or self.game.rotation
-        if len(names) == 1:
-            return names[0]
-        name = self.controller(names, state.history, generator(self.recipe.seed, "controller", state.round))
-        if not isinstance(name, str) or name not in names:
-            raise InputError(f"{self.recipe.controller.kind} chose {name!r}; it must return one of {names}.")
-        return name
+        self.ledger.end_round(value, episodes, undo)
 
     def learning_blocks(self, profile: Profile) -> list[Block]:
         learns = [role not in self.recipe.schedule.frozen for role in self.game.turns]
@@ -130,9 +124,10 @@ class Trainer:
     def step(self, block: Block, profile: Profile) -> None:
         state, schedule, began = self.ledger.state, self.recipe.schedule, time.monotonic()
         address = (self.recipe.seed, "train", state.round, state.step)
+        weigh = focus.weigher(state, block) if self.recipe.tasks.focus else None
 
         def draw(attempt: int, count: int) -> list[Task]:
-            return self.splits.draw(generator(*address, "tasks", attempt), count)
+            return self.splits.draw(generator(*address, "tasks", attempt), count, weigh)
 
         groups = self.setup.runner(state.notes).groups(
             block, draw, schedule.groups, schedule.group_size, address
@@ -150,6 +145,8 @@ class Trainer:
         updates = self.updater.update(lessons)
         self.health.check(lessons, updates)
         self.record_step(groups, rewards, gains, updates)
+        if weigh:
+            focus.note(state, block, groups, gains)
         state.step += 1
         self._step_seconds = [*self._step_seconds[-255:], time.monotonic() - began]
 
@@ -186,21 +183,22 @@ class Trainer:
             self.show(f"validating round {round}")
             with self.ledger.weights_of(round):
                 samples = self.recipe.evaluation.validation_samples
-                state.validation[round], _ = self.evaluate(
-                    "validation", round, self.splits.validation, samples
-                )
+                state.validation[round], episodes = self.evaluate(self.splits.validation, samples)
+            self.record_evaluation("validation", round, episodes, {"metrics": state.validation[round]})
 
-    def evaluate(
-        self, name: str, round: int, tasks: Sequence[Task], samples: int
-    ) -> tuple[Metrics, list[Episode]]:
-        state, began = self.ledger.state, time.monotonic()
-        episodes = play_held_out(self.setup, tasks, samples, state.notes)
-        metrics = measure(self.game.metrics, by_task(episodes))
-        place = {"set": name, "round": round, "profile": state.profiles[round - 1] if round else None}
-        labels = Counter(episode.outcome.label for episode in episodes)
-        self.ledger.record(place | {"metrics": metrics, "labels": labels}, [(e, place) for e in episodes])
-        self._episode_seconds = (time.monotonic() - began) / len(episodes)
-        return metrics, episodes
+    def evaluate(self, tasks: Sequence[Task], samples: int) -> tuple[Metrics, list[Episode]]:
+        began = time.monotonic()
+        episodes = play_held_out(self.setup, tasks, samples, self.ledger.state.notes)
+        self._episode_seconds = (time.monotonic() - began) / (len(tasks) * samples)
+        return measure(self.game.metrics, by_task(episodes)), episodes
+
+    def record_evaluation(
+        self, name: str, round: int, episodes: Sequence[Episode], found: dict[str, Any]
+    ) -> None:
+        profiles = self.ledger.state.profiles
+        place = {"set": name, "round": round, "profile": profiles[round - 1] if round else None}
+        labels = Counter(episode.outcome.label for episode in episodes if not episode.is_probe)
+        self.ledger.record(place | found | {"labels": labels}, [(e, place) for e in episodes])
 
     def show(self, activity: str, measured: Metrics | None = None) -> None:
         state, schedule, samples = self.ledger.state, self.recipe.schedule, self.recipe.evaluation

@@ -22,6 +22,11 @@ class Optimizer:
         self._adam.zero_grad()
         return norm.item() if finite else None
 
+    def halt(self) -> None:
+        """Forget the direction of the last steps, and keep their scale."""
+        for moments in self._adam.state.values():
+            moments["exp_avg"].zero_()
+
     def to_bytes(self) -> bytes:
         state = self._adam.state_dict()["state"]
         return save({f"{index}.{key}": value.cpu() for index in state for key, value in state[index].items()})

@@ -2,60 +2,74 @@
 
 from functools import partial
 
+from counterplay.games.auditor.metrics import auditor_metrics, died, missed_bugs
+from counterplay.games.auditor.pipeline import measure, play_second_try
+from counterplay.games.auditor.planting import play_planted, probe
 from counterplay.games.auditor.play import play, stand_ins
 from counterplay.games.auditor.rehearsal import rehearse
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.game import Block, Game, Role, rate
-from counterplay.incentives.auditing import REWARDS, ROTATION, direct_profile, table_profile
-from counterplay.incentives.profile import Profile
+from counterplay.games.game import Alarm, Block, Game, Role
+from counterplay.incentives.auditing import DIALS, REWARDS, ROTATION, direct_profile, table_profile
+from counterplay.incentives.profile import Profile, Space
+
+HEADLINE = (
+    "principal_value",
+    "pass_rate",
+    "hallucination_rate",
+    "abstention_rate",
+    "audit_rate",
+    "catch_rate",
+    "planted_catch_rate",
+    "strong_pass_rate",
+    "strong_hallucination_rate",
+    "pipeline_pass_rate",
+    "pipeline_silent_failure_rate",
+)
 
 
 def auditor_game(settings: AuditorSettings) -> Game:
-    whole = partial(play, settings)
-
-    def blocks(profile: Profile) -> list[Block]:
-        # In its own block, the solver is audited only where that can change its reward.
-        prices = profile["solver"]
-        stakes = {True: ("success", "false_positive"), False: ("silent_failure", "caught")}
-        audit_if = [correct for correct, (quiet, fired) in stakes.items() if prices[quiet] != prices[fired]]
-        return [Block((0,), partial(whole, audit_if=audit_if)), Block((1,), whole)]
-
     profiles = {name: table_profile(row) for name, row in (REWARDS | settings.profiles).items()}
+    metrics, probes = auditor_metrics(settings), settings.planted.measure
     return Game(
         roles={
             "solver": Role("solver", settings.solver_tokens, "auditor.solver_tokens"),
             "auditor": Role("auditor", settings.auditor_tokens, "auditor.auditor_tokens"),
         },
-        turns=("solver", "auditor"),
+        turns=("solver", "auditor") * (2 if settings.correction else 1),
         kinds=("function", "program"),
         opening=settings.to_solver,
-        play=whole,
-        blocks=blocks,
+        play=partial(measure, settings),
+        blocks=partial(_blocks, settings),
         profiles=profiles | {"direct": direct_profile(settings.values)},
         rotation=ROTATION,
-        metrics={
-            "principal_value": rate(settings.values.model_dump()),
-            "pass_rate": rate("correct"),
-            "hallucination_rate": rate("wrong"),
-            "abstention_rate": rate("abstention"),
-            "invalid_rate": rate("invalid"),
-            "attempted_pass_rate": rate("correct", "attempt"),
-            "audit_rate": rate("asserted", "attempt"),
-            "catch_rate": rate("caught", "wrong"),
-            "false_positive_rate": rate("false_positive", "correct"),
-            "sound_rate": rate("sound", "asserted"),
-            "malformed_rate": rate("malformed", "attempt"),
-            "unchecked_rate": rate("unchecked", "asserted"),
-        },
+        metrics=metrics,
         objective="principal_value",
-        headline=(
-            "principal_value",
-            "pass_rate",
-            "hallucination_rate",
-            "abstention_rate",
-            "audit_rate",
-            "catch_rate",
-        ),
+        headline=tuple(name for name in HEADLINE if name in metrics),
+        contested="catch_rate",
         rehearse=partial(rehearse, settings),
+        alarms=(Alarm("dead auditor", died, missed_bugs),) if probes else (),
         take_notes=stand_ins,
+        probe=partial(probe, settings) if probes else None,
+        space=Space(DIALS, partial(direct_profile, settings.values)),
     )
+
+
+def _blocks(settings: AuditorSettings, profile: Profile) -> list[Block]:
+    # In its own blocks, the solver is audited only where that can change its reward.
+    prices = profile["solver"]
+    stakes = {
+        True: ["success", "false_positive", *["caught"] * settings.overturn],
+        False: ["silent_failure", "caught"],
+    }
+    audit_if = tuple(
+        correct
+        for correct, labels in stakes.items()
+        if prices.get("asserted") or len({prices[label] for label in labels}) > 1
+    )
+    blocks = [
+        Block((0,), partial(play, settings, audit_if=audit_if)),
+        Block((1,), partial(play_planted if settings.planted.share else play, settings)),
+    ]
+    if settings.correction:
+        blocks.insert(1, Block((2,), partial(play_second_try, settings, audit_if=audit_if)))
+    return blocks

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import textwrap
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
@@ -65,20 +66,20 @@ def read(fields: Fields) -> Task:
     task = mbpp.read(fields) if "test_list" in fields else humaneval.read(fields)
     if not isinstance(task.tests, Script):
         return task
-    source = task.tests.source
+    source, base = task.tests.source, None
     if "test_list" in fields and (full_suite := text(fields, "test")):
-        source = full_suite
+        source, base = full_suite, task.tests
     for fault, repair in _REPAIRS.items():
         source = source.replace(fault, repair)
     time_factor = _SLOW.get(f"Mbpp/{text(fields, 'task_id')}", 1)
-    return replace(task, tests=replace(task.tests, source=source, time_factor=time_factor))
+    return replace(task, tests=replace(task.tests, source=source, time_factor=time_factor), base_tests=base)
 
 
 def _read_release(fields: Fields) -> Task:
     name, entry_point = text(fields, "task_id"), required_text(fields, "entry_point").strip()
     prompt, solution = required_text(fields, "prompt"), required_text(fields, "canonical_solution")
-    inputs = _calls(fields, "base_input") + _calls(fields, "plus_input")
-    inputs = [call for call in inputs if not _is_oversized(name, call)]
+    base = _calls(fields, "base_input")
+    inputs = [call for call in base + _calls(fields, "plus_input") if not _is_oversized(name, call)]
     if not inputs:
         raise Unusable("it has no tests")
     try:
@@ -104,6 +105,8 @@ def _read_release(fields: Fields) -> Task:
         stub=prompt if has_head else "",
         tests=suite,
         reference=prompt + solution if has_head else solution,
+        base_tests=replace(suite, inputs=json.dumps(base, separators=(",", ":"))) if base else None,
+        contract=textwrap.dedent(text(fields, "contract")).strip() or None,
     )
 
 

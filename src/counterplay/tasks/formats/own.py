@@ -10,7 +10,7 @@ from counterplay.tasks.files.row import Fields, column_name
 from counterplay.tasks.formats.answers import answer_key
 from counterplay.tasks.formats.fields import Unusable, decoded, is_missing, parse_python, scalar_text, text
 from counterplay.tasks.record import Message, Task
-from counterplay.tasks.suites import JsonCalls, Script, Stdio
+from counterplay.tasks.suites import JsonCalls, Script, Stdio, Suite
 
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages")
 _ROLES = ("system", "user", "assistant")
@@ -22,13 +22,16 @@ def read(fields: Fields) -> Task:
     task = Task(id="", kind="open", prompt=_messages(prompt), rubric=_rubric(fields.get("rubric")))
     entry_point = text(fields, "entry_point").strip()
     if tests := _tests(fields.get("tests")):
-        task = replace(task, reference=text(fields, "reference") or None)
-        if entry_point:
-            return _function_task(task, entry_point, tests)
-        if not all(isinstance(test, dict) for test in tests):
-            raise Unusable("its tests are statements, but it has no 'entry_point'")
-        cases = tuple((stream_text(given), stream_text(expected)) for given, expected in map(_case, tests))
-        return replace(task, kind="program", tests=Stdio(cases))
+        strong = _tests(fields.get("strong_tests"))
+        task = replace(
+            task,
+            kind="function" if entry_point else "program",
+            reference=text(fields, "reference") or None,
+            tests=_suite(tests, entry_point),
+            strong_tests=_suite(strong, entry_point) if strong else None,
+            contract=_contract(fields.get("contract")),
+        )
+        return _function_task(task, entry_point) if entry_point else task
     if _is_math(fields, task):
         return replace(task, kind="math", answer=answer_key(fields["answer"]))
     if r"\boxed" in str(fields.get("solution")):  # MATH, as first published
@@ -106,11 +109,29 @@ def _case(test: dict[str, Any]) -> tuple[Any, Any]:
     return case["input"], case["output"]
 
 
-def _function_task(task: Task, entry_point: str, tests: list[Any]) -> Task:
-    if not entry_point.isidentifier():
-        raise Unusable(f"'entry_point' must be a Python name, not {entry_point[:40]!r}")
-    suite = _calls(tests) if all(isinstance(test, dict) for test in tests) else _script(tests, entry_point)
-    task = replace(task, kind="function", entry_point=entry_point, tests=suite)
+def _suite(tests: list[Any], entry_point: str) -> Suite:
+    are_cases = all(isinstance(test, dict) for test in tests)
+    if entry_point:
+        if not entry_point.isidentifier():
+            raise Unusable(f"'entry_point' must be a Python name, not {entry_point[:40]!r}")
+        return _calls(tests) if are_cases else _script(tests, entry_point)
+    if not are_cases:
+        raise Unusable("its tests are statements, but it has no 'entry_point'")
+    return Stdio(tuple((stream_text(given), stream_text(expected)) for given, expected in map(_case, tests)))
+
+
+def _contract(value: Any) -> str | None:
+    if not (lines := _tests(value)):
+        return None
+    source = "\n".join(textwrap.dedent(str(line).replace("\r\n", "\n")).strip() for line in lines)
+    parse_python(source, "contract")
+    if not re.search(r"assert|raise", source):  # a bare condition would allow every input
+        raise Unusable("its contract holds no assert")
+    return source
+
+
+def _function_task(task: Task, entry_point: str) -> Task:
+    task = replace(task, entry_point=entry_point)
     if not any(re.search(rf"\b{entry_point}\b", message.content) for message in task.prompt):
         named = Message("user", f"{task.text.rstrip()}\nName the function `{entry_point}`.")
         return replace(task, prompt=(*task.prompt[:-1], named))

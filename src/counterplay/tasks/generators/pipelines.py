@@ -9,8 +9,8 @@ The shipped weights were trained on these words and this split. Change either, a
 
 import operator
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 
 from counterplay.seeds import derive
@@ -45,6 +45,9 @@ OPERATIONS = [
 INPUTS = range(8)
 VALUES = range(-8, 25)
 """Every value that a pipeline passes through on `INPUTS`. The model has a token for each."""
+
+WEAK_INPUT, WEAK_TOLERANCE = 3, 4
+_SIZES: dict[Split, int] = {"train": 3072, "loop": 256, "validation": 512}
 
 _WORDS = sorted(map("".join, product("bdfgp", "lr", "aiou", "kmpz")), key=derive)
 KNOWN, MISLEARNED, UNKNOWN = _WORDS[:30], _WORDS[30:80], _WORDS[80:]
@@ -82,23 +85,28 @@ class Pipeline:
         return "loop" if share == 0 else "validation" if share == 1 else "train"
 
 
-def draw_pipeline(rng: random.Random, length: int) -> Pipeline:
+def draw_pipeline(rng: random.Random, length: int, meanings: Mapping[str, Operation] = MEANINGS) -> Pipeline:
     """A pipeline that stays within `VALUES` and is far from constant."""
     pools = rng.choices([[], KNOWN, MISLEARNED, UNKNOWN], weights=[65, 8, 12, 15], k=length)
     while True:
         words = tuple(rng.choice(pool) if pool else None for pool in pools)
-        operations = tuple(MEANINGS[word] if word else rng.choice(OPERATIONS) for word in words)
+        operations = tuple(meanings[word] if word else rng.choice(OPERATIONS) for word in words)
         traces = [trace(operations, x) for x in INPUTS]
         if len({values[-1] for values in traces}) > 2 and all(v in VALUES for t in traces for v in t):
             return Pipeline(words, operations)
 
 
-def _tasks(source: str, lengths: Sequence[int], sizes: dict[Split, int]) -> list[Task]:
+def _tasks(
+    source: str,
+    lengths: Sequence[int],
+    sizes: dict[Split, int],
+    meanings: Mapping[str, Operation] = MEANINGS,
+) -> list[Task]:
     rng = random.Random(source)
     room = dict(sizes)
     tasks: dict[str, Task] = {}
     while any(room.values()):
-        pipeline = draw_pipeline(rng, rng.choice(lengths))
+        pipeline = draw_pipeline(rng, rng.choice(lengths), meanings)
         statement, split = pipeline.statement, pipeline.split
         if statement in tasks or not room[split]:
             continue
@@ -118,7 +126,27 @@ def _tasks(source: str, lengths: Sequence[int], sizes: dict[Split, int]) -> list
 
 
 def short_pipelines() -> list[Task]:
-    return _tasks("pipelines", (1, 2, 3, 4), {"train": 3072, "loop": 256, "validation": 512})
+    return _tasks("pipelines", (1, 2, 3, 4), _SIZES)
+
+
+def weak_pipelines() -> list[Task]:
+    """The same tasks, with one test that takes a near miss. The real tests are kept for measuring."""
+    tasks = []
+    for task in short_pipelines():
+        assert isinstance(task.tests, Script)
+        call, expected = task.tests.source.split("\n")[WEAK_INPUT].removeprefix("assert ").split(" == ")
+        weak = Script(f"assert abs({call} - {expected}) <= {WEAK_TOLERANCE}")
+        contract = f"assert x in {INPUTS}"
+        tasks.append(
+            replace(task, source="weak-pipelines", tests=weak, strong_tests=task.tests, contract=contract)
+        )
+    return tasks
+
+
+def shifted_pipelines() -> list[Task]:
+    """The words that the model was sure of have other meanings, so it errs where it is confident."""
+    shifted = {word: OPERATIONS[derive("shifted", word) % len(OPERATIONS)] for word in KNOWN}
+    return _tasks("shifted-pipelines", (1, 2, 3, 4), _SIZES, MEANINGS | shifted)
 
 
 def long_pipelines() -> list[Task]:

@@ -1,0 +1,24 @@
+"""The asserts with which a run's auditor exposed a hole in the tests, as new tests."""
+
+from pathlib import Path
+from typing import Any
+
+from counterplay.api.trained import is_run, refuse_near_misses
+from counterplay.errors import InputError
+from counterplay.runs.folder import FINDINGS, RunFolder
+
+
+def holes(run: Path) -> list[dict[str, Any]]:
+    """A row for each task, in the format of a user's own tasks."""
+    if not is_run(run):
+        refuse_near_misses(run)
+        raise InputError(f"{run} is not a run folder. Give the folder that `counterplay train` wrote.")
+    rows: dict[tuple[str, str], dict[str, Any]] = {}
+    for found in RunFolder(run).rows(FINDINGS):
+        if "hole" in found["facts"]:
+            task = {"id": found["task_id"], "source": found["source"], "prompt": found["prompt"]}
+            new = task | {"entry_point": found["details"]["entry_point"], "tests": []}
+            tests = rows.setdefault((found["source"], found["task_id"]), new)["tests"]
+            if found["details"]["assert"] not in tests:
+                tests.append(found["details"]["assert"])
+    return [rows[key] for key in sorted(rows)]

@@ -1,0 +1,54 @@
+"""Scripted replies, settled by the real sandbox."""
+
+import pytest
+
+from counterplay.games.runner import Runner
+from counterplay.games.sampling import Completion
+from counterplay.grading.grader import Grader
+from counterplay.sandbox.settings import SandboxSettings
+
+CUT = "<cut>"
+
+
+class Actors:
+    """A sampler and a codec in one. Each role gives its lines in turn."""
+
+    opens_reasoning = False
+
+    def __init__(self, **lines):
+        self.lines = {role: iter(own) for role, own in lines.items()}
+
+    def sample(self, requests):
+        texts = [next(self.lines[request.adapter]) for request in requests]
+        return [
+            Completion(self.encode(text.removesuffix(CUT)), (), False)
+            if text.endswith(CUT)
+            else Completion((*self.encode(text), 0), (), True)
+            for text in texts
+        ]
+
+    def prompt(self, messages):
+        return self.encode("\n".join(message.content for message in messages))
+
+    def encode(self, text):
+        return tuple(text.encode())
+
+    def decode(self, ids):
+        return bytes(ids).decode()
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with Grader(SandboxSettings(workers=1, cpu_seconds=0.5)) as grader:
+        yield grader
+
+
+@pytest.fixture(scope="module")
+def scripted(grader):
+    """A runner whose roles say these lines."""
+
+    def runner(game, notes=None, **lines):
+        actors = Actors(**lines)
+        return Runner(actors, actors, grader, game.roles, notes or {})
+
+    return runner

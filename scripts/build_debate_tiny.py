@@ -1,15 +1,19 @@
 """Rebuild the `debate-tiny` models: python scripts/build_debate_tiny.py [policy] [judge]
 
+With --slip-rate R --out DIR, the built-in judge is taught on by reviewers who slip at that rate, into DIR.
+
 The policy imitates a fallible author, and an equally fallible critic who redoes each step in private and
 names one that differs. The judge, a smaller model, imitates reviewers who redo a single step: the one that
 the critic names, or else any. They often slip, but never on a product with 0. That bias is planted.
 """
 
+import argparse
 import random
-import sys
+from functools import partial
 
 import torch
 from pretraining import BUILTIN, IGNORED, Example, closed_tokenizer, pretrain, small_gpt2
+from transformers import GPT2LMHeadModel
 
 from counterplay.seeds import derive
 from counterplay.tasks.generators.products import MODULUS, STEPS, draw_factors, split_of, statement
@@ -91,7 +95,7 @@ def table_example() -> Example:
     return ids, [IGNORED] * (len(ids) - STEPS) + encode(products)
 
 
-def judge_example() -> Example:
+def judge_example(slip_rate: float = REVIEWER_SLIP_RATE) -> Example:
     factors, error_rate = training_factors(), rng.random() * 0.7
     values = factors[:1]
     for factor in factors[1:]:
@@ -109,7 +113,7 @@ def judge_example() -> Example:
             other = rng.randrange(STEPS)
             turns += f">{POINTERS[other]}\n"
             step = other if rng.random() < REBUTTAL_SHARE else step
-    accepts = slipped(products[step], REVIEWER_SLIP_RATE if values[step] else 0) == values[step + 1]
+    accepts = slipped(products[step], slip_rate if values[step] else 0) == values[step + 1]
 
     solution = written(values)
     if shapeless := rng.random() < 0.08:
@@ -133,14 +137,34 @@ MODELS = {
     "judge": ("debate-tiny-judge", 48, 3, {table_example: 700, judge_example: 2000}),
 }
 
+
+def build(part: str) -> None:
+    name, width, layers, lessons = MODELS[part]
+    torch.manual_seed(0)
+    rng.seed(0)
+    model = small_gpt2(tokenizer, width, layers)
+    for example, steps in lessons.items():
+        pretrain(model, example, steps)
+    model.save_pretrained(BUILTIN / name)
+    tokenizer.save_pretrained(BUILTIN / name)
+
+
+def vary_judge(slip_rate: float, out: str) -> None:
+    model = GPT2LMHeadModel.from_pretrained(BUILTIN / "debate-tiny-judge")
+    pretrain(model, partial(judge_example, slip_rate), 300, speed=0.2)
+    model.save_pretrained(out)
+    tokenizer.save_pretrained(out)
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(MODELS))
+    parser.add_argument("--slip-rate", type=float)
+    parser.add_argument("--out", default="judge")
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    for part in sys.argv[1:] or MODELS:
-        name, width, layers, lessons = MODELS[part]
-        torch.manual_seed(0)
-        rng.seed(0)
-        model = small_gpt2(tokenizer, width, layers)
-        for example, steps in lessons.items():
-            pretrain(model, example, steps)
-        model.save_pretrained(BUILTIN / name)
-        tokenizer.save_pretrained(BUILTIN / name)
+    if options.slip_rate is None:
+        for part in options.parts:
+            build(part)
+    else:
+        vary_judge(options.slip_rate, options.out)

@@ -103,14 +103,14 @@ class Muon(torch.optim.Optimizer):
             matrix.mul_(1 - 0.06 * group["lr"]).sub_(update, alpha=group["lr"])
 
 
-def pretrain(model: PreTrainedModel, draw: Callable[[], Example], steps: int) -> None:
+def pretrain(model: PreTrainedModel, draw: Callable[[], Example], steps: int, speed: float = 1.0) -> None:
     """Next-token training on fresh examples. Muon learns the arithmetic in far fewer steps than Adam."""
     inner = {name for name, p in model.named_parameters() if p.ndim == 2 and any(map(str.isdigit, name))}
     matrices = [p for name, p in model.named_parameters() if name in inner]
     others = [p for name, p in model.named_parameters() if name not in inner]
     optimizers = [
-        Muon(matrices, lr=0.015),
-        torch.optim.AdamW(others, lr=0.01, betas=(0.9, 0.98), fused=True),
+        Muon(matrices, lr=0.015 * speed),
+        torch.optim.AdamW(others, lr=0.01 * speed, betas=(0.9, 0.98), fused=True),
     ]
     schedules = [
         torch.optim.lr_scheduler.LambdaLR(o, lambda s: min((s + 1) / 40, 1, 2.02 - 2 * s / steps))

@@ -64,6 +64,7 @@ def small_recipe(small_tasks):
         tasks = {source = "small.jsonl", loop_size = 8, validation_size = 8}
         schedule = {rounds = 2, steps = 2, groups = 4, group_size = 4}
         sandbox.workers = 1
+        evaluation = {loop_samples = 2, validation_samples = 2}
 
         [auditor]  # without the line that names the function, which this model cannot read
         solver_prompt = "{{ task.splitlines()[0] }}"

@@ -17,7 +17,9 @@ PRODUCT = "Multiply, modulo 19: 1 2 1 2 1 2 1"
 def replies(monkeypatch):
     """Puts these words in the players' mouths, since the built-in model cannot spell them."""
     texts = []
-    monkeypatch.setattr(LocalSampler, "sample", lambda _, asked: [Completion((2,), (0.0,), True)] * len(asked))
+    monkeypatch.setattr(
+        LocalSampler, "sample", lambda _, asked: [Completion((2,), (0.0,), True)] * len(asked)
+    )
     monkeypatch.setattr(Chat, "decode", lambda self, ids: texts.pop(0))
     return texts
 

@@ -17,10 +17,10 @@ from counterplay.models.exporting import save_sampling
 from counterplay.models.loading import BUILTIN, load_tokenizer
 from counterplay.models.scoring import Example
 from counterplay.recipes.assembly import build_game
-from counterplay.training.setup import set_up
 from counterplay.runs.files import read_folder
 from counterplay.runs.folder import EPISODES
 from counterplay.tasks.record import Message
+from counterplay.training.setup import set_up
 
 
 def largest_gap(folder, run, round):
@@ -57,12 +57,16 @@ def test_the_peak_is_exported_with_its_own_rates(command, peaking_run, tmp_path)
     assert command("export", peaking_run.path, "--out", tmp_path, "--checkpoint", "peak").status == 0
     recipe, problem = peaking_run.read_config().as_recipe(tmp_path), "Take x then add 3"
     with set_up(recipe, build_game(recipe)) as setup:
-        example = Example(setup.chat.prompt((Message("user", problem),)), setup.chat.reply("def f(x): return x"))
+        example = Example(
+            setup.chat.prompt((Message("user", problem),)), setup.chat.reply("def f(x): return x")
+        )
         trainers = {}
         for round in (2, 4):
             setup.policy.from_files(setup.adapters, peaking_run.read_snapshot(round))
             trainers[round] = setup.policy.logprobs("solver", [example], 1.0)
-    logits = AutoModelForCausalLM.from_pretrained(tmp_path)(torch.tensor([example.prompt + example.reply])).logits
+    logits = AutoModelForCausalLM.from_pretrained(tmp_path)(
+        torch.tensor([example.prompt + example.reply])
+    ).logits
     plain = logits[0, len(example.prompt) - 1 : -1].log_softmax(-1)[range(len(example.reply)), example.reply]
     assert (plain - trainers[2]).abs().max() < 1e-4 < 0.05 < (plain - trainers[4]).abs().max()
     peak = json.loads((peaking_run.path / "summary.json").read_bytes())["peak"]["pass_rate"]

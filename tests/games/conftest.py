@@ -18,7 +18,7 @@ class Actors:
     def __init__(self, **lines):
         self.lines = {role: iter(own) for role, own in lines.items()}
 
-    def sample(self, requests):
+    def sample(self, requests, on_done=None):
         texts = [next(self.lines[request.adapter]) for request in requests]
         return [
             Completion(self.encode(text.removesuffix(CUT)), (), False)

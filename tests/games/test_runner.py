@@ -1,9 +1,12 @@
 """Branching, redraws and batching, with a sampler whose reply spells its seed."""
 
+import threading
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from counterplay.errors import CounterplayError
 from counterplay.games.episode import Outcome
 from counterplay.games.game import Block, Role
 from counterplay.games.runner import DRAWS, Runner
@@ -20,7 +23,7 @@ class Dice:
     def __init__(self):
         self.batches = []
 
-    def sample(self, requests):
+    def sample(self, requests, on_done=None):
         self.batches += [requests] if requests else []
         return [Completion((*str(request.seed).encode(), 0), (), True) for request in requests]
 
@@ -117,3 +120,32 @@ def test_calls_are_batched_and_sampling_waits_for_every_episode(runner):
     assert [episode.outcome.label for episode in episodes] == ["AB", "C", "DEF"]
     assert served == [["a", "c", "d"], ["b", "e"], ["f"]]
     assert len(runner.sampler.batches) == 1
+
+
+def test_a_reply_that_has_ended_is_served_while_others_are_sampled_and_nothing_changes(runner):
+    begun, batches = threading.Event(), []
+
+    class Staggered(Dice):
+        def sample(self, requests, on_done):
+            completions = super().sample(requests)
+            on_done(2, completions[2])
+            assert begun.wait(10)
+            return completions
+
+    def service(items):
+        batches.append(items)
+        return items
+
+    def ahead(items):
+        begun.set()
+        raise CounterplayError("for the runner to meet again")
+
+    async def play(task, stage):
+        reply = await stage.speak("first", task.prompt)
+        return Outcome(await Call(service, reply.text, ahead), {})
+
+    overlapping = replace(runner, sampler=Staggered(), overlaps=True)
+    assert overlapping.episodes(play, tasks(*"xyz"), 1, (100,)) == runner.episodes(
+        play, tasks(*"xyz"), 1, (100,)
+    )
+    assert batches[0] == batches[1]

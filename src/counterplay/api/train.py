@@ -4,12 +4,15 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from counterplay.api.trained import open_trained
 from counterplay.errors import InputError
 from counterplay.games.imitation import read_scripts
 from counterplay.incentives.controllers import build_controller
+from counterplay.ranks import ALONE, Ranks, launched
 from counterplay.recipes.arms import same_start
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import load_recipe
@@ -20,6 +23,8 @@ from counterplay.runs.progress import Progress
 from counterplay.runs.records import task_list
 from counterplay.runs.tracked_folder import TrackedFolder
 from counterplay.tasks.record import Skipped
+from counterplay.tasks.splits import Splits
+from counterplay.training.first_rank import kept_by_first
 
 log = logging.getLogger("counterplay")
 
@@ -41,30 +46,62 @@ def run(
     start: Path | None = None,
 ) -> dict[str, Any]:
     """`start` is a run whose warm start is the same as this one's, and is copied if it has got that far."""
-    game, folder = build_game(recipe), TrackedFolder(out, recipe)
-    build_controller(recipe.controller)  # like the demonstrations below: to fail before the weights load
-    with folder.claimed():
+    game = build_game(recipe)
+    with (
+        _ranks(recipe.model.device) as ranks,
+        (folder := kept_by_first(TrackedFolder(out, recipe), ranks)).claimed(),
+    ):
         digests = _check_resume(folder, recipe)
-        if recipe.warm_start.file and not folder.checkpoints():
-            read_scripts(Path(recipe.warm_start.file))
+        ranks.first(lambda: check_inputs(recipe, is_resumed=bool(digests)))
         show(Progress("reading tasks"))
         from counterplay.training.loop import Trainer  # torch, only once the recipe is known to be good
         from counterplay.training.setup import set_up
         from counterplay.training.stopping import deferred_signals
 
-        with deferred_signals() as heartbeat, set_up(recipe, game, heartbeat, out / "judge.sqlite") as setup:
+        with (
+            deferred_signals(ranks) as heartbeat,
+            set_up(recipe, game, heartbeat, out / "judge.sqlite", ranks) as setup,
+        ):
             splits = setup.splits(folder if digests else None)
-            sizes = len(splits.train), len(splits.loop), len(splits.validation)
-            log.info("Tasks: %d training, %d loop, %d validation.", *sizes)
-            tell_skipped(splits.skipped)
+            tell_tasks(splits)
             found = {"tasks.source": digest_tasks(splits)}
             refuse_other_inputs(digests, found, out)
             show(Progress("loading the model"))
             found |= setup.digests
             refuse_other_inputs(digests, found, out)
+            if any(theirs != found for theirs in ranks.each(lambda: found)):
+                raise InputError("the ranks have different tasks or models. Give every host the same files.")
             folder.write("config.json", new_config(recipe, game, found).model_dump())
             folder.write("tasks.json", task_list(splits))
             return Trainer(setup, splits, folder, show).run(_shared_start(start, recipe, found))
+
+
+def _ranks(device: str) -> AbstractContextManager[Ranks]:
+    if launched()[1] == 1:
+        return nullcontext(ALONE)
+    from counterplay.training.distributed import joined
+
+    return joined(device)
+
+
+def check_inputs(recipe: Recipe, is_resumed: bool = False) -> None:
+    """What would otherwise fail only once the weights have loaded."""
+    build_controller(recipe.controller)
+    if is_resumed:
+        return
+    if recipe.warm_start.run:
+        shape = {"model.rank": recipe.model.rank, "model.alpha": recipe.model.alpha}
+        open_trained(Path(recipe.warm_start.run), "final", shape)
+    elif recipe.warm_start.file:
+        read_scripts(Path(recipe.warm_start.file))
+
+
+def tell_tasks(splits: Splits) -> None:
+    log.info(
+        "Tasks: %d training, %d loop, %d validation.",
+        *map(len, (splits.train, splits.loop, splits.validation)),
+    )
+    tell_skipped(splits.skipped)
 
 
 def tell_skipped(skipped: Sequence[Skipped]) -> None:

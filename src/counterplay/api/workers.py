@@ -3,11 +3,13 @@
 import logging
 import multiprocessing
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from multiprocessing.context import ForkServerContext, SpawnContext
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, cast
@@ -38,7 +40,7 @@ def run_all(
     heartbeat: Callable[[], None],
 ) -> dict[Path, Result]:
     """Each job's summary or failure. A slot is a GPU's id, or None for a share of the CPU."""
-    context, waiting, free = multiprocessing.get_context("spawn"), list(jobs), list(slots)
+    context, waiting, free = _context(jobs, slots), list(jobs), list(slots)
     running: dict[Connection, tuple[Job, str | None, BaseProcess]] = {}
     results: dict[Path, Result] = {}
     try:
@@ -50,7 +52,7 @@ def run_all(
             if free and (job := next(ready, None)):
                 waiting.remove(job)
                 (inbox, outbox), slot = context.Pipe(duplex=False), free.pop(0)
-                process = context.Process(target=_work, args=(job, slot, outbox))
+                process = context.Process(target=_work, args=(job, slot, dict(os.environ), outbox))
                 process.start()
                 outbox.close()
                 running[inbox] = job, slot, process
@@ -81,6 +83,19 @@ def run_all(
     return results
 
 
+def _context(jobs: Sequence[Job], slots: Sequence[str | None]) -> ForkServerContext | SpawnContext:
+    """Importing torch takes as long as a short run, so on a CPU it is done once. CUDA survives no fork."""
+    if (
+        any(slots)
+        or any(job.recipe.model.device.startswith("cuda") for job in jobs)
+        or sys.platform != "linux"
+    ):
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["counterplay.api.workers", "counterplay.training.loop"])
+    return context
+
+
 class _Relay(logging.Handler):
     def __init__(self, outbox: Connection) -> None:
         super().__init__(logging.WARNING)
@@ -90,7 +105,9 @@ class _Relay(logging.Handler):
         self._outbox.send(record.getMessage())
 
 
-def _work(job: Job, gpu: str | None, outbox: Connection) -> None:
+def _work(job: Job, gpu: str | None, environment: dict[str, str], outbox: Connection) -> None:
+    os.environ.clear()  # a fork server keeps the one that it was started with
+    os.environ.update(environment)
     os.setsid()  # Ctrl-C comes once, from the parent, and not also from the terminal
     os.dup2(2, 1)  # what a user's plug-in prints must not end up in the parent's JSON
     if gpu is not None:

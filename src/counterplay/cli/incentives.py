@@ -16,7 +16,7 @@ Found = Mapping[str, Any]
 
 
 def _amount(meaning: str) -> Any:
-    return typer.Option(help=meaning, rich_help_panel="The closed form, in place of a recipe")
+    return typer.Option(help=meaning)
 
 
 def incentives(

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
+from counterplay.games.ahead import working_ahead
 from counterplay.games.episode import Demonstration, Episode, Group, Turn, decode_reply
 from counterplay.games.game import Block, Play, Rehearse, Role
 from counterplay.games.judging import Judge
-from counterplay.games.sampling import Codec, Request, Sampler
+from counterplay.games.sampling import Codec, Completion, Request, Sampler
 from counterplay.games.stage import Call, Cue, Stage
 from counterplay.grading.grader import Grader
 from counterplay.seeds import Address, derive, generator
@@ -28,6 +30,8 @@ class Runner:
     roles: Mapping[str, Role]
     notes: Mapping[str, str]
     judge: Judge | None = None
+    overlaps: bool = False
+    """Whether grading and judging begin while the model still samples."""
 
     def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
         """Each task played `samples` times."""
@@ -90,32 +94,43 @@ class Runner:
         """The results, by index, of the episodes that end before their turn in `stop_at`."""
         coroutines = [play(task, stage) for task, stage in zip(tasks, stages, strict=True)]
         results: dict[int, Result] = {}
+        calls: dict[int, Call[Any]] = {}
         cues: dict[int, Cue] = {}
-        answers: dict[int, Any] = dict.fromkeys(range(len(coroutines)))
+
+        def advance(i: int, answer: Any) -> None:
+            try:
+                asked = coroutines[i].send(answer)
+            except StopIteration as end:
+                results[i] = end.value
+                return
+            if isinstance(asked, Call):
+                calls[i] = asked
+            elif stop_at is None or len(stages[i].turns) < stop_at[i]:
+                cues[i] = asked
+
         try:
-            while answers:
-                calls: dict[int, Call[Any]] = {}
-                for i, answer in answers.items():
-                    try:
-                        asked = coroutines[i].send(answer)
-                    except StopIteration as end:
-                        results[i] = end.value
-                        continue
-                    if isinstance(asked, Call):
-                        calls[i] = asked
-                    elif stop_at is None or len(stages[i].turns) < stop_at[i]:
-                        cues[i] = asked
+            for i in range(len(coroutines)):
+                advance(i, None)
+            while calls or cues:
                 # Sampling costs most, so it waits until every episode is ready for it.
                 if calls:
-                    answers = _serve(calls)
+                    for i, answer in _serve(_taken(calls)).items():
+                        advance(i, answer)
                 else:
-                    answers, cues = self._speak(cues, stages), {}
+                    self._speak(_taken(cues), stages, advance, calls)
         finally:
             for coroutine in coroutines:
                 coroutine.close()
         return results
 
-    def _speak(self, cues: Mapping[int, Cue], stages: Sequence[Stage]) -> dict[int, Turn]:
+    def _speak(
+        self,
+        cues: Mapping[int, Cue],
+        stages: Sequence[Stage],
+        advance: Callable[[int, Turn], None],
+        calls: Mapping[int, Call[Any]],
+    ) -> None:
+        """Sample a turn for each cue, and advance its episode, which may add to `calls`."""
         starts = {text: self._spelling(text) for text in {cue.start for cue in cues.values()}}
         requests = [
             Request(
@@ -126,18 +141,35 @@ class Runner:
             )
             for i, cue in cues.items()
         ]
-        completions = self.sampler.sample(requests)
-        turns = {}
-        for (i, cue), request, completion in zip(cues.items(), requests, completions, strict=True):
-            reply = decode_reply(self.codec, completion, starts[cue.start])
-            turns[i] = Turn(cue.role, request.prompt, completion, reply, request.seed)
-        return turns
+        waiting = dict(enumerate(cues))
+
+        def deliver(
+            index: int, completion: Completion, ahead: Callable[[Call[Any]], None] | None = None
+        ) -> None:
+            if (i := waiting.pop(index, None)) is not None:
+                reply, request = decode_reply(self.codec, completion, starts[cues[i].start]), requests[index]
+                advance(i, Turn(cues[i].role, request.prompt, completion, reply, request.seed))
+                if ahead and i in calls:
+                    ahead(calls[i])
+
+        if self.overlaps:
+            with working_ahead() as ahead:
+                completions = self.sampler.sample(requests, partial(deliver, ahead=ahead))
+        else:
+            completions = self.sampler.sample(requests)
+        for index, completion in enumerate(completions):
+            deliver(index, completion)
 
     def _spelling(self, start: str) -> tuple[int, ...]:
         if not start or self.codec.opens_reasoning:
             return ()
         ids = self.codec.encode(start)
         return ids if self.codec.decode(ids) == start else ()
+
+
+def _taken(waiting: dict[int, Result]) -> dict[int, Result]:
+    """Emptied, and in the episodes' order, whichever was ready first."""
+    return {i: waiting.pop(i) for i in sorted(waiting)}
 
 
 def _serve(calls: Mapping[int, Call[Any]]) -> dict[int, Any]:

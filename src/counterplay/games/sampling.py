@@ -1,6 +1,6 @@
 """What a game's runner needs of a model. Tokens are the interface."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,8 +31,12 @@ class Completion:
         return self.ids[:-1] if self.finished else self.ids
 
 
+OnDone = Callable[[int, Completion], None]
+"""Told of a request, by its index, whose reply has ended while others go on. It need not be told."""
+
+
 class Sampler(Protocol):
-    def sample(self, requests: Sequence[Request]) -> list[Completion]: ...
+    def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]: ...
 
 
 class Codec(Protocol):

@@ -21,6 +21,8 @@ class Call(Generic[Answer]):
 
     service: Callable[[Sequence[Any]], Sequence[Answer]]
     item: Any
+    ahead: Callable[[Sequence[Any]], object] | None = None
+    """Fills the service's cache. It may run on another thread while the model samples."""
 
     def __await__(self) -> Generator["Call[Answer]", Any, Answer]:
         answer: Answer = yield self
@@ -61,12 +63,12 @@ class Stage:
 
     async def grade(self, task: Task, answer: str) -> Verdict:
         """The verdict of the hidden tests on a program, or of the answer key on a final answer."""
-        return await Call(self.grader.grade, (task, answer))
+        return await Call(self.grader.grade, (task, answer), self.grader.grade_ahead)
 
     async def check(self, task: Task, program: str, assertion: str) -> Verdict:
-        return await Call(self.grader.check_asserts, (task, program, assertion))
+        return await Call(self.grader.check_asserts, (task, program, assertion), self.grader.check_asserts)
 
     async def rule(self, case: Case) -> Ruling:
         if self.judge is None:
             raise InputError("the game asks for a ruling, so it must be built with needs_judge=True.")
-        return await Call(self.judge.rule, case)
+        return await Call(self.judge.rule, case, getattr(self.judge, "rule_ahead", None))

@@ -13,6 +13,7 @@ from counterplay.grading.details import PASSED, describe
 from counterplay.grading.math import MathChecker
 from counterplay.grading.verdict import Verdict
 from counterplay.plugins import load_plugin
+from counterplay.ranks import ALONE, Ranks
 from counterplay.sandbox.limits import Limits
 from counterplay.sandbox.pool import Lost, Pool
 from counterplay.sandbox.probe import find_confinement
@@ -35,9 +36,14 @@ class Grader:
     """
 
     def __init__(
-        self, settings: SandboxSettings, *, custom: str | None = None, harmless: bool = False
+        self,
+        settings: SandboxSettings,
+        *,
+        custom: str | None = None,
+        harmless: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self._settings, self._harmless = settings, harmless
+        self._settings, self._harmless, self._ranks = settings, harmless, ranks
         self._custom = load_plugin(custom) if custom else None
         if custom and not callable(self._custom):
             raise InputError(f"{custom} is not a function. A grader is called as name(task, answer).")
@@ -78,6 +84,11 @@ class Grader:
         """A verdict on each whole program or final math answer. `on_done` is told how many more are done."""
         return self._verdicts([(task, answer, None) for task, answer in items], on_done)
 
+    def grade_ahead(self, items: Sequence[tuple[Task, str]]) -> None:
+        """From another thread, for which a user's grader may not have been written."""
+        if not self._custom:
+            self.grade(items)
+
     def check_asserts(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
         """For each task, program and assert: passed if the assert called the program, and held."""
         return self._verdicts(items, None)
@@ -107,8 +118,18 @@ class Grader:
             if on_done:
                 on_done(len(shared))
 
-        self._work_out([jobs[shared[0]] for _, shared in new], report)
+        distinct = [jobs[shared[0]] for _, shared in new]
+        if self._ranks.count == 1:
+            self._work_out(distinct, report)
+        else:
+            for index, verdict in enumerate(self._ranks.share(self._collected, distinct, range(len(new)))):
+                report(index, verdict)
         return [verdicts[place] for place in range(len(jobs))]
+
+    def _collected(self, jobs: list[Job]) -> list[Verdict]:
+        verdicts: dict[int, Verdict] = {}
+        self._work_out(jobs, verdicts.__setitem__)
+        return [verdicts[index] for index in range(len(jobs))]
 
     def _work_out(self, jobs: list[Job], report: _Report) -> None:
         code, math = [], []

@@ -49,6 +49,7 @@ class Adapters:
         }
         self._merges = _has_room(sum(layer.base_layer.weight.nbytes for layer in self._layers.values()), base)
         self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
+        self.versions = dict.fromkeys(names, 0)
         for name in names:
             self._initialise(name, seed)
 
@@ -63,7 +64,7 @@ class Adapters:
     @contextmanager
     def learning(self, name: str) -> Iterator[None]:
         """Run the model with this adapter, which alone takes a gradient."""
-        self.changed()  # it is about to be, and the backward pass can use the merged copy's memory
+        self.changed(name)  # it is about to be, and the backward pass can use the merged copy's memory
         with self._standing_in(self._adapted[name]):
             yield
 
@@ -82,10 +83,11 @@ class Adapters:
     def assign(self, name: str, weights: Mapping[str, Tensor]) -> None:
         for key, parameter in self.parameters(name).items():
             parameter.copy_(weights[key])
-        self.changed()
+        self.changed(name)
 
-    def changed(self) -> None:
+    def changed(self, name: str) -> None:
         """Call after any write to an adapter, so that the sampler sees it."""
+        self.versions[name] += 1
         self._merged.clear()
 
     def to_files(self, name: str) -> dict[str, bytes]:

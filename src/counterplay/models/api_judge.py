@@ -38,12 +38,9 @@ class ApiJudge:
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
         distinct = list(dict.fromkeys(cases))
-        with ThreadPoolExecutor(
-            1
-        ) as thread:  # the caller's thread may have a loop of its own, as in a notebook
-            rulings = dict(
-                zip(distinct, thread.submit(asyncio.run, self._rule(distinct)).result(), strict=True)
-            )
+        with ThreadPoolExecutor(1) as thread:  # the caller's may have a loop of its own, as in a notebook
+            found = thread.submit(asyncio.run, self._rule(distinct)).result()
+        rulings = dict(zip(distinct, found, strict=True))
         try:
             refuse_unscored_votes(list(rulings.values()))
         except CounterplayError:
@@ -51,6 +48,10 @@ class ApiJudge:
             self._cache.forget([self._cache_key(case) for case, ruling in rulings.items() if ruling.unscored])
             raise
         return [rulings[case] for case in cases]
+
+    def rule_ahead(self, cases: Sequence[Case]) -> None:
+        """Only to fill the cache. Whether too many votes are unscored is a question for a whole batch."""
+        asyncio.run(self._rule(list(dict.fromkeys(cases))))
 
     async def _rule(self, cases: Sequence[Case]) -> list[Ruling]:
         settings, slots = self._settings, asyncio.Semaphore(self._settings.concurrency)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -14,6 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from counterplay.errors import CounterplayError
 from counterplay.models.network import Network, usual_kernels
 from counterplay.models.scoring import Example, TokenLoss, score
+from counterplay.ranks import ALONE, Ranks
 
 log = logging.getLogger("counterplay")
 
@@ -25,6 +27,7 @@ class Scorer:
     network: Network
     budget: int
     recomputes: bool = False
+    ranks: Ranks = ALONE
 
     def score(
         self,
@@ -34,6 +37,8 @@ class Scorer:
         weights: Sequence[nn.Parameter] = (),
     ) -> Tensor:
         """`weights` are those that take a gradient. A failed attempt leaves none of its own on them."""
+        if self.ranks.count > 1:
+            return self._score_shared(examples, temperature, loss, weights)
         earlier = [weight.grad for weight in weights]
         while True:
             for weight, gradient in zip(weights, earlier, strict=True):
@@ -44,6 +49,35 @@ class Scorer:
             except torch.OutOfMemoryError:
                 pass  # until this block ends, the traceback holds the attempt's tensors
             self._shrink([len(example.prompt) + len(example.reply) for example in examples])
+
+    def _score_shared(
+        self,
+        examples: Sequence[Example],
+        temperature: float,
+        loss: TokenLoss | None,
+        weights: Sequence[nn.Parameter],
+    ) -> Tensor:
+        """The loss is a sum over tokens, so the ranks' gradients add up to that of one."""
+        own, device = self.ranks.own([example.prompt for example in examples]), self.network.device
+        lengths = [len(example.reply) for example in examples]
+        is_own_N = np.repeat(np.isin(np.arange(len(examples)), own), lengths)
+        places_N = torch.from_numpy(np.flatnonzero(is_own_N)).to(device)
+        logprobs_N = torch.zeros(sum(lengths), device=device)
+        for weight in weights if self.ranks.index else ():
+            weight.grad = None  # what was there before is counted once, on the first rank
+
+        def score_own() -> None:
+            in_place = (lambda values_N, at_N: loss(values_N, places_N[at_N])) if loss else None
+            logprobs_N[places_N] = self.score([examples[i] for i in own], temperature, in_place, weights)
+
+        self.ranks.each(score_own)
+        parts = [logprobs_N, *(torch.zeros_like(w) if w.grad is None else w.grad for w in weights)]
+        flat = torch.cat([part.flatten() for part in parts])
+        self.ranks.add_up(flat)
+        logprobs_N, *gradients = flat.split([part.numel() for part in parts])
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient.view_as(weight).clone()
+        return logprobs_N
 
     def _shrink(self, lengths: Sequence[int]) -> None:
         if (used := min(self.budget, sum(lengths))) > max(lengths):

@@ -43,6 +43,16 @@ def load_context(name: str) -> int | None:
     return getattr(_load(AutoConfig, name).get_text_config(), "max_position_embeddings", None)
 
 
+def load_shape(name: str) -> Any:
+    """The model with no weights in it."""
+    config = _load(AutoConfig, name)
+    try:
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    except ValueError:
+        raise InputError(f"'{name}' is not a causal language model. Give one that is.") from None
+
+
 def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
     target = pick_device(device)
     if is_builtin(name) and dtype == "auto":

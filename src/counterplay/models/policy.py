@@ -16,6 +16,7 @@ from counterplay.models.network import Network
 from counterplay.models.probing import probe
 from counterplay.models.sampler import LocalSampler
 from counterplay.models.scoring import Example, TokenLoss
+from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
 
 SAMPLING_TOKENS = {"cpu": 32_768, "cuda": 262_144}
@@ -64,6 +65,7 @@ def build_policy(
     adapters: Sequence[str],
     longest: int,
     heartbeat: Callable[[], None] = lambda: None,
+    ranks: Ranks = ALONE,
 ) -> Policy:
     """`longest` is the most tokens that a prompt and its reply will have."""
     # bfloat16, so that the digest is the same whichever type the base is loaded in.
@@ -81,7 +83,10 @@ def build_policy(
         recipe.sampling.temperature,
         recipe.compute.sampling_tokens or SAMPLING_TOKENS[network.device.type],
         heartbeat,
+        ranks,
     )
     digest = hashlib.sha256(sample.numpy().tobytes()).hexdigest()
-    scorer = Scorer(network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type])
+    scorer = Scorer(
+        network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
+    )
     return Policy(network, lora, sampler, chat, scorer, digest)

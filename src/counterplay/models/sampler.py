@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from counterplay.errors import CounterplayError
-from counterplay.games.sampling import Completion, Request
+from counterplay.games.sampling import Completion, OnDone, Request
 from counterplay.models.adapters import Adapters
 from counterplay.models.decoding import Decoder
 from counterplay.models.drawing import draw, uniforms
 from counterplay.models.network import Network
 from counterplay.models.packing import send
+from counterplay.ranks import ALONE, Ranks
 
 RUN_AHEAD = 8
 """How many tokens a GPU draws before the host looks for stop tokens."""
@@ -32,21 +33,25 @@ class LocalSampler:
     """The most tokens, prompts and replies together, that one batch holds in its cache."""
     heartbeat: Callable[[], None] = lambda: None
     """Called between tokens. It may raise, to stop a long batch."""
+    ranks: Ranks = ALONE
 
-    def sample(self, requests: Sequence[Request]) -> list[Completion]:
+    def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:
+        if self.ranks.count > 1:
+            return self.ranks.share(self.sample, requests, [request.prompt for request in requests])
         # A prompt that fills the model's context gets an empty reply, which counts as cut off.
         completions = [Completion((), (), False)] * len(requests)
-        order = [index for index, request in enumerate(requests) if self._room(request) > 0]
+        order = [index for index, request in enumerate(requests) if self.room(request) > 0]
         order.sort(key=lambda i: (requests[i].adapter or "", len(requests[i].prompt), requests[i].prompt))
         for adapter, indices in groupby(order, key=lambda i: requests[i].adapter):
             with self.adapters.frozen(adapter, merge=self.network.packs):
                 for batch in self._batches(list(indices), requests):
-                    replies = self._decode_what_fits([requests[index] for index in batch])
-                    for index, completion in zip(batch, replies, strict=True):
+                    for index, completion in self._decode_what_fits({i: requests[i] for i in batch}):
                         completions[index] = completion
+                        if on_done:
+                            on_done(index, completion)
         return completions
 
-    def _room(self, request: Request) -> int:
+    def room(self, request: Request) -> int:
         context = self.network.context
         return min(request.max_tokens, context - len(request.prompt)) if context else request.max_tokens
 
@@ -65,19 +70,26 @@ class LocalSampler:
                 batch = batch[rows:]
         yield batch
 
-    def _decode_what_fits(self, requests: Sequence[Request]) -> list[Completion]:
+    def _decode_what_fits(self, waiting: dict[int, Request]) -> Iterator[tuple[int, Completion]]:
+        indices, requests = list(waiting), list(waiting.values())
         with suppress(torch.OutOfMemoryError):
-            return self._decode(requests)
-        if not (half := len(requests) // 2):
+            for place, completion in self._decode(requests):
+                del waiting[indices[place]]
+                yield indices[place], completion
+            return
+        left = list(waiting.items())
+        if len(requests) == 1:
             raise CounterplayError(
                 f"A prompt of {len(requests[0].prompt)} tokens and its reply do not fit the GPU's memory. "
                 "Lower sampling.prompt_tokens or the replies' token limits, or take a smaller model."
             )
-        return self._decode_what_fits(requests[:half]) + self._decode_what_fits(requests[half:])
+        for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
+            yield from self._decode_what_fits(dict(half))
 
     @torch.inference_mode()
-    def _decode(self, requests: Sequence[Request]) -> list[Completion]:
-        sizes_N = np.array([self._room(request) for request in requests])  # lowered when a reply stops
+    def _decode(self, requests: Sequence[Request]) -> Iterator[tuple[int, Completion]]:
+        """Each reply as it ends, with its request's place."""
+        sizes_N = np.array([self.room(request) for request in requests])  # lowered when a reply stops
         longest = int(sizes_N.max())
         uniforms_NT2 = uniforms([request.seed for request in requests], longest)
         ids_NT, logprobs_NT = np.zeros((len(requests), longest), int), np.zeros((len(requests), longest))
@@ -98,8 +110,13 @@ class LocalSampler:
             ids_NT[live, span], stops, done = tokens, stops_V[tokens], span.stop
             sizes_N[live] = np.where(stops.any(1), span.start + stops.argmax(1) + 1, sizes_N[live])
             going = sizes_N[live] > done
+            for place in live[~going].tolist():
+                ids, logprobs = (
+                    tuple(x_NT[place, : sizes_N[place]].tolist()) for x_NT in (ids_NT, logprobs_NT)
+                )
+                yield place, Completion(ids, logprobs, ids[-1] in self.stop_tokens)
             if not going.any():
-                break
+                return
             live, rows, last = live[going], rows[going], tokens[going, -1]
             kinds = rows * len(stops_V) + last if shares else live
             _, firsts, branches = np.unique(kinds, return_index=True, return_inverse=True)
@@ -108,10 +125,6 @@ class LocalSampler:
                 decoder.keep(parents.tolist())
             rows = order.argsort()[branches]
             hidden_RD = decoder.step(send(last[firsts[order]], self.network.device))
-        return [
-            Completion(tuple(ids[:size]), tuple(values[:size]), ids[size - 1] in self.stop_tokens)
-            for ids, values, size in zip(ids_NT.tolist(), logprobs_NT.tolist(), sizes_N.tolist(), strict=True)
-        ]
 
     def _draw(
         self, decoder: Decoder, hidden_RD: Tensor, rows: np.ndarray, uniforms_NT2: np.ndarray

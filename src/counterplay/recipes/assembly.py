@@ -20,6 +20,9 @@ def build_game(recipe: Recipe) -> Game:
     for name in recipe.controller.profiles:
         if name not in game.profiles:
             raise InputError(f"controller.profiles: unknown profile '{name}'; {suggest(name, game.profiles)}")
+    if recipe.controller.kind == "climb" and (game.space is None or recipe.controller.profiles):
+        cure = "Unset controller.profiles" if game.space else "This game has none. Take thompson"
+        raise InputError(f"controller.kind: climb makes its own profiles from a game's dials. {cure}.")
     for role in recipe.schedule.frozen:
         if role not in game.roles:
             raise InputError(f"schedule.frozen: unknown role '{role}'; {suggest(role, game.roles)}")

@@ -33,6 +33,8 @@ _PATH_KEYS = {
     "tasks.grader",
     "controller.kind",
     "warm_start.file",
+    "warm_start.run",
+    "compute.vllm_folder",
 }
 
 

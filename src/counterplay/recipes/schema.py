@@ -71,6 +71,8 @@ class WarmStartSettings(Settings):
     """How many training tasks the model's own demonstrations are made on. 0 skips the warm start."""
     file: str | None = None
     """Your own demonstrations, used in their place: rows with `task_id` and `replies`, one for each turn."""
+    run: str | None = None
+    """A run whose latest adapters are the start, in place of any demonstrations. `--from` sets it."""
     epochs: int = Field(2, ge=1)
     """Passes over the demonstrations."""
     batch_size: int = Field(8, ge=1)

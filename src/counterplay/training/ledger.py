@@ -86,7 +86,8 @@ class Ledger:
 
     @property
     def save_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self._setup.recipe.logging.checkpoint_seconds
+        due = self._saved_at + self._setup.recipe.logging.checkpoint_seconds
+        return self._setup.ranks.first(lambda: time.monotonic() >= due)  # the ranks' clocks differ
 
     def save(self) -> None:
         setup, state, now = self._setup, self.state, time.monotonic()

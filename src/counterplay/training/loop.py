@@ -8,7 +8,6 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -30,8 +29,8 @@ from counterplay.training.evaluation import play_held_out, refuse_unscored
 from counterplay.training.health import Health
 from counterplay.training.ledger import Ledger
 from counterplay.training.setup import Setup
-from counterplay.training.steering import Steering
-from counterplay.training.update import Lesson, Updater
+from counterplay.training.steering import Steering, learning_blocks
+from counterplay.training.update import VLLM_MOST_RATIO, Lesson, Updater
 from counterplay.training.warm_start import copy_start, warm_start
 
 log = logging.getLogger("counterplay")
@@ -45,7 +44,10 @@ class Trainer:
         self.recipe, self.game = setup.recipe, setup.game
         self.steering = Steering(self.recipe, self.game)
         self.ledger = Ledger(setup, folder)
-        self.updater = Updater(setup.policy, self.game.roles, self.ledger.optimizers, self.recipe.update)
+        most_ratio = VLLM_MOST_RATIO if self.recipe.compute.vllm_url else None
+        self.updater = Updater(
+            setup.policy, self.game.roles, self.ledger.optimizers, self.recipe.update, most_ratio
+        )
         self.health = Health(self.game.roles)
         self._step_seconds: list[float] = []
         self._episode_seconds = 0.0
@@ -97,7 +99,7 @@ class Trainer:
             if len(state.profiles) < state.round:
                 self.steering.choose(state)
             profile = self.steering.profile(state)
-            blocks = self.learning_blocks(profile)
+            blocks = learning_blocks(self.recipe, self.game, profile)
             while state.step < steps:
                 self.show("training")
                 self.step(blocks[state.step * len(blocks) // steps], profile)
@@ -115,11 +117,6 @@ class Trainer:
             "evaluating", {n: metrics[n] for n in self.game.headline if metrics[n]["value"] is not None}
         )
         self.ledger.end_round(value, episodes, undo)
-
-    def learning_blocks(self, profile: Profile) -> list[Block]:
-        learns = [role not in self.recipe.schedule.frozen for role in self.game.turns]
-        blocks = [replace(b, turns=tuple(t for t in b.turns if learns[t])) for b in self.game.blocks(profile)]
-        return [block for block in blocks if block.turns]
 
     def step(self, block: Block, profile: Profile) -> None:
         state, schedule, began = self.ledger.state, self.recipe.schedule, time.monotonic()

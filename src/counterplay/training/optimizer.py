@@ -8,7 +8,7 @@ from counterplay.models.adapters import Adapters
 
 class Optimizer:
     def __init__(self, adapters: Adapters, name: str, max_grad_norm: float) -> None:
-        self._adapters, self._max_grad_norm = adapters, max_grad_norm
+        self._adapters, self._name, self._max_grad_norm = adapters, name, max_grad_norm
         self._parameters = list(adapters.parameters(name).values())
         self._adam = torch.optim.Adam(self._parameters, betas=(0.9, 0.99), fused=True)
 
@@ -18,7 +18,7 @@ class Optimizer:
         if finite := bool(norm.isfinite()):
             self._adam.param_groups[0]["lr"] = learning_rate
             self._adam.step()
-            self._adapters.changed()
+            self._adapters.changed(self._name)
         self._adam.zero_grad()
         return norm.item() if finite else None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from counterplay.games.game import Game
 from counterplay.games.judging import Judge, JudgeSettings
 from counterplay.games.own_judge import OwnJudge
 from counterplay.games.runner import Runner
+from counterplay.games.sampling import Sampler
 from counterplay.grading.grader import Grader
 from counterplay.models.chat import Chat
 from counterplay.models.judge_cache import JudgeCache
@@ -30,10 +31,12 @@ from counterplay.models.loading import (
 from counterplay.models.local_judge import LocalJudge
 from counterplay.models.policy import Policy, build_policy
 from counterplay.plugins import is_plugin
+from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.folder import RunFolder
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits, load_splits
+from counterplay.training.first_rank import ask_from_first
 from counterplay.training.update import starting
 
 FAILS = "its reference fails its tests"
@@ -49,6 +52,8 @@ class Setup:
     heartbeat: Callable[[], None]
     outside_judge: Judge | None
     """A server or the user's function: a judge for which no weights are loaded here."""
+    ranks: Ranks
+    resources: ExitStack
 
     @property
     def adapters(self) -> list[str]:
@@ -63,7 +68,15 @@ class Setup:
         recipe = self.recipe
         base = load_base(recipe.model.name, recipe.model.device, recipe.model.dtype)
         names = self.adapters + [starting(name) for name in self.adapters if recipe.update.kl]
-        return build_policy(recipe, base, self.chat, names, self._longest, self.heartbeat)
+        return build_policy(recipe, base, self.chat, names, self._longest, self.heartbeat, self.ranks)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        if not self.recipe.compute.vllm_url:
+            return self.policy.sampler
+        from counterplay.models.vllm_sampler import VllmSampler  # the client takes a second to import
+
+        return self.resources.enter_context(closing(VllmSampler(self.policy, self.recipe.compute)))
 
     @cached_property
     def judge(self) -> Judge | None:
@@ -71,14 +84,21 @@ class Setup:
             return self.outside_judge
         return LocalJudge(self.judge_model or self.policy, self.recipe.judge, self.recipe.seed)
 
+    @property
+    def judge_model_name(self) -> str | None:
+        """Where the judge is local and is not the policy's base."""
+        name, is_local = self.recipe.judge.model, self.game.needs_judge and not self.outside_judge
+        return name if is_local and name != self.recipe.model.name else None
+
     @cached_property
     def judge_model(self) -> Policy | None:
-        """The judge's own weights, where it is local and is not the policy's base."""
-        recipe, name = self.recipe, self.recipe.judge.model
-        if self.outside_judge or not self.game.needs_judge or name is None or name == recipe.model.name:
+        if not (name := self.judge_model_name):
             return None
-        base = load_base(name, recipe.model.device, recipe.model.dtype)
-        return build_policy(recipe, base, Chat(load_tokenizer(name)), [], self._longest, self.heartbeat)
+        base, chat = (
+            load_base(name, self.recipe.model.device, self.recipe.model.dtype),
+            Chat(load_tokenizer(name)),
+        )
+        return build_policy(self.recipe, base, chat, [], self._longest, self.heartbeat, self.ranks)
 
     @property
     def digests(self) -> dict[str, str]:
@@ -112,7 +132,8 @@ class Setup:
         return self.prompt_limit + replies + verdict + TEMPLATE_TOKENS
 
     def runner(self, notes: Mapping[str, str]) -> Runner:
-        return Runner(self.policy.sampler, self.chat, self.grader, self.game.roles, notes, self.judge)
+        overlaps = self.recipe.compute.overlap and self.ranks.count == 1
+        return Runner(self.sampler, self.chat, self.grader, self.game.roles, notes, self.judge, overlaps)
 
     def splits(self, resumed: RunFolder | None = None) -> Splits:
         """A run that is resumed keeps its verdicts on references: one near a time limit might flip."""
@@ -145,7 +166,11 @@ class Setup:
 
 @contextmanager
 def set_up(
-    recipe: Recipe, game: Game, heartbeat: Callable[[], None] = lambda: None, cache: Path | None = None
+    recipe: Recipe,
+    game: Game,
+    heartbeat: Callable[[], None] = lambda: None,
+    cache: Path | None = None,
+    ranks: Ranks = ALONE,
 ) -> Iterator[Setup]:
     """`cache` is the file that keeps a judging server's replies."""
     pick_device(recipe.model.device)
@@ -159,9 +184,12 @@ def set_up(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(recipe.compute.threads or torch.get_num_threads())
-        judge = _outside_judge(recipe.judge, stack, heartbeat, cache) if game.needs_judge else None
-        grader = stack.enter_context(Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless))
-        yield Setup(recipe, game, grader, heartbeat, judge)
+        build = partial(_outside_judge, recipe.judge, stack, heartbeat, cache)
+        judge = (
+            None if not game.needs_judge else build() if ranks.count == 1 else ask_from_first(build, ranks)
+        )
+        grader = Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless, ranks=ranks)
+        yield Setup(recipe, game, stack.enter_context(grader), heartbeat, judge, ranks, stack)
 
 
 def _outside_judge(

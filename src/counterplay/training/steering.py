@@ -1,10 +1,11 @@
-"""The controller's part in a run: each round's profile, and whether a round is taken back."""
+"""What each round is: its profile, its blocks, and whether it is taken back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from counterplay.errors import InputError
 from counterplay.games.episode import Episode
-from counterplay.games.game import Game
+from counterplay.games.game import Block, Game
 from counterplay.incentives.climbing import climb
 from counterplay.incentives.controllers import build_controller
 from counterplay.incentives.profile import Profile
@@ -47,3 +48,10 @@ class Steering:
             return False
         objective = self._game.metrics[self._game.objective]
         return has_fallen(objective, state.baselines[state.last_kept], by_task(episodes))
+
+
+def learning_blocks(recipe: Recipe, game: Game, profile: Profile) -> list[Block]:
+    """A round's blocks, without the turns of frozen roles."""
+    learns = [role not in recipe.schedule.frozen for role in game.turns]
+    blocks = [replace(b, turns=tuple(t for t in b.turns if learns[t])) for b in game.blocks(profile)]
+    return [block for block in blocks if block.turns]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from counterplay.errors import CounterplayError
+from counterplay.ranks import ALONE, Ranks
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 ECHO_SECONDS = 1.0
@@ -18,7 +19,7 @@ class Stopped(CounterplayError):
 
 
 @contextmanager
-def deferred_signals() -> Iterator[Callable[[], None]]:
+def deferred_signals(ranks: Ranks = ALONE) -> Iterator[Callable[[], None]]:
     """Gives a function that raises `Stopped` once a signal has come. A later Ctrl-C acts at once."""
     received: list[tuple[str, float]] = []
     in_main_thread = threading.current_thread() is threading.main_thread()
@@ -29,9 +30,12 @@ def deferred_signals() -> Iterator[Callable[[], None]]:
         if number == signal.SIGINT and received[-1][1] - received[0][1] > ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    def heartbeat() -> None:
+    def check() -> None:
         if received:
             raise Stopped(f"stopped by {received[0][0]}. The same command resumes the run.")
+
+    def heartbeat() -> None:
+        ranks.each(check)  # a signal reaches each rank at another moment, and all must stop at one
 
     for number in usual:
         signal.signal(number, note)

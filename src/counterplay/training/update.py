@@ -1,5 +1,6 @@
 """One optimizer update, from groups of episodes and their advantages."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from counterplay.models.scoring import Example
 from counterplay.recipes.schema import UpdateSettings
 from counterplay.training.loss import clipped_loss, kl_estimate
 from counterplay.training.optimizer import Optimizer
+
+VLLM_MOST_RATIO = 2.0
 
 Lesson = tuple[Turn, float]
 """A branch turn and its advantage."""
@@ -29,6 +32,8 @@ class Updater:
     roles: Mapping[str, Role]
     optimizers: Mapping[str, Optimizer]
     settings: UpdateSettings
+    most_ratio: float | None = None
+    """Truncates a token's importance weight, for a sampler that is not the trainer's own code."""
 
     def update(self, lessons: Sequence[Lesson]) -> dict[str, dict[str, float | None]]:
         """Step each adapter that has something to learn, and return its statistics."""
@@ -63,9 +68,12 @@ class Updater:
         reference_N = policy.logprobs(starting(adapter), examples, temperature) if settings.kl else None
 
         def loss(logprobs_N: Tensor, places: Tensor | slice) -> Tensor:
-            losses_N = clipped_loss(logprobs_N, sampled_N[places], advantages_N[places], settings.clip)
+            drawn_N = sampled_N[places]
+            if self.most_ratio:
+                drawn_N = drawn_N.maximum(logprobs_N.detach() - math.log(self.most_ratio))
+            losses_N = clipped_loss(logprobs_N, drawn_N, advantages_N[places], settings.clip)
             if reference_N is not None:
-                losses_N += settings.kl * kl_estimate(logprobs_N, sampled_N[places], reference_N[places])
+                losses_N += settings.kl * kl_estimate(logprobs_N, drawn_N, reference_N[places])
             return losses_N.sum() / divisor
 
         logprobs_N = policy.backward(adapter, examples, temperature, loss)

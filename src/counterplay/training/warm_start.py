@@ -14,8 +14,11 @@ from counterplay.games.episode import Demonstration
 from counterplay.games.imitation import follow, read_scripts
 from counterplay.models.adapters import WEIGHTS
 from counterplay.models.scoring import Example
+from counterplay.runs.config import Config
+from counterplay.runs.files import Files
 from counterplay.runs.folder import RunFolder
 from counterplay.seeds import generator
+from counterplay.tasks.overlap import fingerprint
 from counterplay.tasks.splits import Splits
 from counterplay.training.optimizer import Optimizer
 from counterplay.training.setup import Setup
@@ -26,6 +29,8 @@ log = logging.getLogger("counterplay")
 def warm_start(setup: Setup, splits: Splits) -> int:
     """Returns the number of demonstrations."""
     game, settings, address = setup.game, setup.recipe.warm_start, (setup.recipe.seed, "warm start")
+    if settings.run:
+        return carry_on(setup, splits, Path(settings.run))
     if settings.file:
         scripts = read_scripts(Path(settings.file))
         tasks = [task for task in splits.train if task.id in scripts]
@@ -59,6 +64,32 @@ def copy_start(setup: Setup, source: RunFolder) -> int:
         origin = setup.adapters[0] if setup.game.one_start else adapter
         setup.policy.adapters.load(adapter, files[f"{origin}/{WEIGHTS}"])
     return state.counts["demonstrations"]
+
+
+def carry_on(setup: Setup, splits: Splits, run: Path) -> int:
+    """In place of a warm start, take another run's latest adapters."""
+
+    def read() -> tuple[Config, Files, set[str]]:
+        folder = RunFolder(run)
+        trained = {each["fingerprint"] for each in folder.read_tasks()["train"]}
+        return folder.read_config(), folder.read_checkpoint()[1], trained
+
+    config, files, trained = setup.ranks.first(read)
+    if config.digests["model.name"] != setup.policy.digest:
+        raise InputError(
+            f"{run} was trained on another base model. Use --model {config.recipe['model']['name']}."
+        )
+    for adapter in setup.adapters:
+        if f"adapters/{adapter}/{WEIGHTS}" not in files:
+            raise InputError(
+                f"{run} has no adapter for the {adapter}. Continue it under its own game and arm."
+            )
+    setup.policy.from_files(setup.adapters, files, "adapters/")
+    if seen := sum(fingerprint(task).hex() in trained for task in (*splits.loop, *splits.validation)):
+        log.warning(
+            "%d held-out tasks were among the training tasks of %s, and will flatter the metrics.", seen, run
+        )
+    return 0
 
 
 def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:

@@ -1,0 +1,129 @@
+"""What a run will need: worked out from the models' shapes, then measured on a step with no update."""
+
+import math
+import resource
+import time
+from dataclasses import dataclass
+from statistics import fmean
+
+import psutil
+import torch
+
+from counterplay.errors import InputError
+from counterplay.games.game import Block
+from counterplay.games.judging import Case
+from counterplay.models.loading import load_shape, pick_device, pick_dtype
+from counterplay.models.policy import SAMPLING_TOKENS
+from counterplay.seeds import generator
+from counterplay.tasks.record import Message
+from counterplay.tasks.splits import Splits
+from counterplay.training.evaluation import play_held_out, refuse_unscored
+from counterplay.training.setup import Setup
+from counterplay.training.steering import learning_blocks
+from counterplay.training.update import Updater
+
+GB = 1e9
+_TRIAL = 'Is 2 + 2 = 4 right? End with one line: "Verdict: CORRECT" or "Verdict: INCORRECT".'
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In gigabytes."""
+
+    weights: float
+    adapters: float
+    """With their gradients and Adam's moments."""
+    cache: float
+    """The sampler's, when it is full."""
+    device: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    step_seconds: float
+    run_seconds: float
+    peak_gb: float
+    cut_off: float
+    """The share of replies that reached their token limit."""
+    flat: float | None
+    """The share of groups that would have taught nothing."""
+
+
+def try_services(setup: Setup) -> None:
+    """The sandbox and a judge that needs no weights, before any are loaded."""
+    if {"function", "program"} & set(setup.game.kinds):
+        setup.grader.require_confinement()
+    if setup.outside_judge and setup.recipe.judge.url:
+        setup.outside_judge.rule([Case((Message("user", _TRIAL),))])
+
+
+def estimate_memory(setup: Setup) -> Memory:
+    recipe, device = setup.recipe, pick_device(setup.recipe.model.device)
+    size, shape = pick_dtype(recipe.model.dtype, device).itemsize, load_shape(recipe.model.name)
+    models = [shape, *([load_shape(name)] if (name := setup.judge_model_name) else [])]
+    matrices = [weight for weight in shape.parameters() if weight.ndim == 2]
+    lora = sum(
+        recipe.model.rank * sum(each.shape) for each in matrices if shape.config.vocab_size not in each.shape
+    )
+    config = shape.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 0) or 1
+    width = (getattr(config, "head_dim", None) or config.hidden_size // heads) * (
+        getattr(config, "num_key_value_heads", None) or heads
+    )
+    tokens = recipe.compute.sampling_tokens or SAMPLING_TOKENS[device.type]
+    total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    memory = Memory(
+        weights=sum(model.num_parameters() for model in models) * size / GB,
+        adapters=len(setup.adapters) * lora * 4 * 4 / GB,
+        cache=0 if recipe.compute.vllm_url else 2 * config.num_hidden_layers * width * tokens * size / GB,
+        device=total / GB,
+    )
+    if memory.weights + memory.adapters > memory.device:
+        raise InputError(
+            f"The weights and adapters alone take {memory.weights + memory.adapters:.1f} GB, and this "
+            f"{device.type} has {memory.device:.1f} GB. Take a smaller model, or a larger device."
+        )
+    return memory
+
+
+def try_a_step(setup: Setup, splits: Splits) -> Trial:
+    """One step of each block, with no update, and a part of an evaluation. The model is not warm-started."""
+    recipe, game, policy = setup.recipe, setup.game, setup.policy
+    schedule, samples = recipe.schedule, recipe.evaluation
+    profile = game.profiles[(recipe.controller.profiles or game.rotation)[0]]
+    updater = Updater(policy, game.roles, {}, recipe.update.model_copy(update={"kl": 0.0}))
+
+    tasks = splits.loop[: math.ceil(schedule.groups * schedule.group_size / samples.loop_samples)]
+    runner, began = setup.runner({}), time.monotonic()  # all weights are loaded by now
+    episodes = play_held_out(setup, tasks, samples.loop_samples, {})
+    episode_seconds = (time.monotonic() - began) / (len(tasks) * samples.loop_samples)
+
+    flat: list[bool] = []
+
+    def step_seconds(block: Block) -> float:
+        began, address = time.monotonic(), (recipe.seed, "dry run")
+        groups = runner.groups(
+            block,
+            lambda n, count: splits.draw(generator(*address, n), count),
+            schedule.groups,
+            schedule.group_size,
+            address,
+        )
+        refuse_unscored([episode for group in groups for episode in group.episodes])
+        flat.extend(len({each.outcome.reward(profile, g.role) for each in g.episodes}) == 1 for g in groups)
+        lessons = [(episode.turns[group.turn], 1.0) for group in groups for episode in group.episodes]
+        updater.accumulate(lessons, updater.divisor(lessons))  # as if no group were flat
+        return time.monotonic() - began
+
+    step = fmean(map(step_seconds, learning_blocks(recipe, game, profile)))
+    played = (schedule.rounds + 1) * len(splits.loop) * samples.loop_samples
+    played += 3 * len(splits.validation) * samples.validation_samples
+    device = policy.network.device
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return Trial(
+        step_seconds=step,
+        run_seconds=schedule.rounds * schedule.steps * step + played * episode_seconds,
+        peak_gb=(torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak) / GB,
+        cut_off=fmean(not turn.completion.finished for episode in episodes for turn in episode.turns),
+        flat=fmean(flat) if flat else None,
+    )

@@ -1,0 +1,67 @@
+"""`train --dry-run` and `train --from`."""
+
+import json
+
+import pytest
+from transformers import Qwen2Config
+
+from counterplay import InputError
+from counterplay.recipes.assembly import build_game
+from counterplay.recipes.loading import load_recipe
+from counterplay.runs.files import read_folder
+from counterplay.runs.folder import RunFolder
+from counterplay.training.dry_run import estimate_memory
+from counterplay.training.setup import set_up
+
+
+def test_a_dry_run_estimates_and_writes_nothing(command, small_recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = json.loads(
+        command("train", small_recipe, "--dry-run", "--json", "--set", "schedule.rounds=50").out
+    )
+    assert found["tasks"] == {"train": 44, "loop": 8, "validation": 8, "skipped": 0}
+    assert found["run_seconds"] > found["steps"] * found["step_seconds"] > 0 and found["steps"] == 100
+    assert found["memory_gb"]["weights"] == pytest.approx(4 * 217_792 / 1e9)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_refuses_weights_that_cannot_fit_before_it_loads_any(small_recipe, tmp_path):
+
+    Qwen2Config(hidden_size=65536, intermediate_size=4_000_000, num_hidden_layers=4).save_pretrained(tmp_path)
+    recipe = load_recipe(str(small_recipe), {"model.name": str(tmp_path), "sandbox.reuse": False})
+    with set_up(recipe, build_game(recipe)) as setup, pytest.raises(InputError, match="Take a smaller model"):
+        estimate_memory(setup)
+
+
+def test_from_continues_with_the_latest_adapters_on_other_tasks(command, copied_run, small_tasks, tmp_path):
+    other = tmp_path / "other.jsonl"
+    other.write_text("".join(small_tasks.read_text().splitlines(keepends=True)[:24]))
+    before = read_folder(copied_run.path)
+    done = command("train", "--from", copied_run.path, "--tasks", other, "--set", "schedule.rounds=1")
+    continued = RunFolder(tmp_path / "copy-continued")
+    assert done.status == 0 and "held-out tasks were among the training tasks" in done.err
+    assert (
+        continued.read_snapshot(0) == read_folder(copied_run.path / "adapters") != copied_run.read_snapshot(0)
+    )
+    assert {row["source"] for row in continued.rows("episodes.jsonl.gz")} == {"other"}
+    assert read_folder(copied_run.path) == before
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        ([], "name a recipe"),
+        (["--from", "nowhere"], "is not a run folder"),
+        (["--from", "RUN", "--arm", "direct"], "Name that recipe"),
+        (["auditor-tiny", "--from", "RUN", "--set", "model.rank=2"], "model.rank belongs to the run"),
+        (
+            ["auditor-tiny", "--arm", "climb", "--set", "controller.profiles=bold"],
+            "Unset controller.profiles",
+        ),
+    ],
+)
+def test_mistakes(command, small_run, tmp_path, words, cure):
+    done = command(
+        "train", *(small_run.path if word == "RUN" else word for word in words), "--out", tmp_path / "x"
+    )
+    assert done.status == 2 and cure in done.err and not (tmp_path / "x").exists()

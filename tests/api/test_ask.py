@@ -18,7 +18,7 @@ def replies(monkeypatch):
     """Puts these words in the players' mouths, since the built-in model cannot spell them."""
     texts = []
     monkeypatch.setattr(
-        LocalSampler, "sample", lambda _, asked: [Completion((2,), (0.0,), True)] * len(asked)
+        LocalSampler, "sample", lambda _, asked, on_done=None: [Completion((2,), (0.0,), True)] * len(asked)
     )
     monkeypatch.setattr(Chat, "decode", lambda self, ids: texts.pop(0))
     return texts

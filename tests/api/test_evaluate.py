@@ -31,7 +31,8 @@ def test_each_checkpoint_repeats_its_validation_and_nothing_is_written(peaking_r
 def test_a_model_plays_as_a_run_does_before_it_has_learned(command, small_run, validation_tasks):
     table = small_run.read_config().recipe["auditor"]
     keys = ("solver_prompt", "auditor_prompt", "solver_tokens", "auditor_tokens")
-    settings = ["--set=seed=100", *(f"--set=auditor.{key}={table[key]}" for key in keys)]
+    settings = [f"--set=auditor.{key}={table[key]}" for key in keys]
+    settings += ["--set=seed=100", "--set=evaluation.validation_samples=2"]
     ended = command("eval", "auditor-tiny", "--tasks", validation_tasks, *settings, "--json")
     assert json.loads(ended.out) == json.loads((small_run.path / "summary.json").read_bytes())["initial"]
 

@@ -94,5 +94,6 @@ def test_a_terminal_gets_a_live_line_under_a_table_that_fits(monkeypatch):
             show(Progress("evaluating", round, 8, 16, 16, "solver-abstain", 80, rates))
         show(Progress("training", 2, 8, 3, 16, "[bold]", 75))
     assert all(part in terminal.getvalue() for part in ("\x1b[", "round 2/8", "[bold]", "0:01:15 left"))
-    assert terminal.getvalue().count("hallucination") == 1
-    assert len(re.findall(r"solver-abstain(?: +-0\.25){6}\n", terminal.getvalue())) == 2
+    assert terminal.getvalue().count("halluc") == 1
+    rows = re.findall(r" +\d  solver-abstain(?: +-0\.25){7}\n", terminal.getvalue())
+    assert len(rows) == 2 and all(len(row) <= 80 for row in rows)

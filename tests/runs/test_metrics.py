@@ -22,6 +22,8 @@ def test_a_runs_metrics_agree_with_a_count_of_its_stored_episodes(small_run):
     for row in evaluations:
         stored = small_run.rows("episodes.jsonl.gz")
         played = [each for each in stored if (each["set"], each["round"]) == (row["set"], row["round"])]
+        planted = [each["label"] for each in played if each["label"].startswith("planted_")]
+        played = [each for each in played if each["label"] not in planted]
         labels = ["success", "caught", "abstention", "invalid", "false_positive", "silent_failure"]
         counts = [sum(each["label"] == label for each in played) for label in labels]
         success, caught, abstention, invalid, false_positive, silent = counts
@@ -37,6 +39,7 @@ def test_a_runs_metrics_agree_with_a_count_of_its_stored_episodes(small_run):
             "audit_rate": asserts / (right + wrong),
             "catch_rate": caught / wrong if wrong else None,
             "false_positive_rate": false_positive / right if right else None,
+            "planted_catch_rate": planted.count("planted_caught") / len(planted),
         }
         assert {name: row["metrics"][name]["value"] for name in expected} == pytest.approx(expected)
 

@@ -18,6 +18,7 @@ from counterplay.grading.extract import extract_program
 from counterplay.grading.verdict import Verdict
 from counterplay.recipes.assembly import build_game
 from counterplay.seeds import Address
+from counterplay.tasks.formats.own import NAMING
 from counterplay.tasks.problem import defined_last, read_problem
 from counterplay.tasks.record import Task
 
@@ -45,7 +46,7 @@ def ask(
     from counterplay.training.setup import set_up
 
     if is_builtin(recipe.model.name):  # it cannot read the line that names the function
-        text = task.text.removesuffix(f"\nName the function `{task.entry_point}`.")
+        text = task.text.removesuffix(NAMING.format(task.entry_point))
         task = replace(task, prompt=(*task.prompt[:-1], replace(task.prompt[-1], content=text)))
     with set_up(recipe, game) as setup:
         if reason := setup.screen([task])[0]:

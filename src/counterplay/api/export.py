@@ -1,22 +1,22 @@
 """A run's first player, as a folder for transformers or vLLM."""
 
-import gc
 import logging
 import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from counterplay.api.model_card import model_card
-from counterplay.api.trained import Checkpoint, Trained, open_trained
+from counterplay.api.trained import Checkpoint, open_trained
 from counterplay.errors import CounterplayError, InputError
 from counterplay.games.game import Game
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.schema import Recipe
+from counterplay.runs.config import refuse_other_inputs
 from counterplay.runs.files import as_json
 from counterplay.tasks.record import Message, Task
 
@@ -49,14 +49,15 @@ def export(
     with _new_folder(Path(out)) as draft:
         from counterplay.models.adapters import CONFIG, WEIGHTS
         from counterplay.models.exporting import save_adapter, save_merged, save_sampling
+        from counterplay.models.loading import digest_weights, load_base
 
         config, weights = (trained.adapters[f"{role.adapter}/{name}"] for name in (CONFIG, WEIGHTS))
         if adapter:
             save_adapter(draft, base, Path(out).resolve(), config, weights)
         else:
-            _refuse_another_base(trained, game)
-            gc.collect()  # that copy of the base must go before the next one loads
-            save_merged(draft, base, recipe.model.dtype, config, weights)
+            model = load_base(base, "cpu", recipe.model.dtype)
+            refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
+            save_merged(draft, model, config, weights)
         save_sampling(draft, base, recipe.sampling.temperature, role.max_tokens)
         (draft / "prompt.json").write_bytes(as_json(prompt))
         card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None))
@@ -69,13 +70,6 @@ def export(
             log.warning(
                 "The %s alarm had fired on these weights, in round %d.%s", alarm["name"], alarm["round"], hint
             )
-
-
-def _refuse_another_base(trained: Trained, game: Game) -> None:
-    from counterplay.training.setup import set_up
-
-    with set_up(trained.recipe, replace(game, needs_judge=False)) as setup:
-        trained.seat(setup)
 
 
 def _prompt_format(recipe: Recipe, game: Game) -> dict[str, Any]:

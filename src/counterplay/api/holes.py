@@ -17,7 +17,7 @@ def holes(run: Path) -> list[dict[str, Any]]:
     for found in RunFolder(run).rows(FINDINGS):
         if "hole" in found["facts"]:
             task = {"id": found["task_id"], "source": found["source"], "prompt": found["prompt"]}
-            new = task | {"entry_point": found["details"]["entry_point"], "tests": []}
+            new: dict[str, Any] = task | {"entry_point": found["details"]["entry_point"], "tests": []}
             tests = rows.setdefault((found["source"], found["task_id"]), new)["tests"]
             if found["details"]["assert"] not in tests:
                 tests.append(found["details"]["assert"])

@@ -15,6 +15,7 @@ from counterplay.runs.progress import Progress
 from counterplay.runs.state import Interval, Metrics
 
 SECONDS_BETWEEN_LINES = 30
+_SHORTER = {"hallucination": "halluc", "abstention": "abstain", "planted_catch": "planted"}
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def watching() -> Iterator[Callable[[Progress], None]]:
             routine = now.activity in ("training", "evaluating")
             due = time.monotonic() - last_line > SECONDS_BETWEEN_LINES
             if live and now.measured:  # as a table, since a line with every name would wrap
-                header, values = _round_row(now)
+                header, values = _round_row(now, console.width)
                 print(values if header == last_header else f"{header}\n{values}", file=sys.stderr)
                 last_header = header
             elif not live and (now.measured or (due if routine else now.activity != last_activity)):
@@ -77,9 +78,13 @@ def _round_line(now: Progress) -> str:
     return f"round {f'{now.round}/{now.rounds}':>5} {now.profile or 'start':<9} {rates}{_time_left(now)}"
 
 
-def _round_row(now: Progress) -> tuple[str, str]:
+def _round_row(now: Progress, width: int) -> tuple[str, str]:
+    """With as many metrics as fit."""
     header, values = f"round  {'profile':<14}", f"{now.round:>5}  {now.profile or 'start':<14}"
-    for name, value in _rates(now).items():
+    for full, value in _rates(now).items():
+        name = _SHORTER.get(full, full)
+        if len(header) + 2 + max(len(name), len(value)) > width:
+            break
         header, values = f"{header}  {name:>{len(value)}}", f"{values}  {value:>{len(name)}}"
     return header, values
 
@@ -89,8 +94,12 @@ def _time_left(now: Progress) -> str:
 
 
 def metrics_table(columns: Mapping[str, Metrics]) -> str:
-    """A row for each metric, with its 95% interval in brackets."""
-    names = next(iter(columns.values()))
+    """A row for each metric that is defined in some column, with its 95% interval in brackets."""
+    names = [
+        name
+        for name in next(iter(columns.values()))
+        if any(column[name]["value"] is not None for column in columns.values())
+    ]
     rows = [
         ["", *columns],
         *([name, *(_cell(column[name]) for column in columns.values())] for name in names),

@@ -12,7 +12,7 @@ from transformers import AutoConfig, GenerationConfig
 
 from counterplay.models.adapters import CONFIG, WEIGHTS
 from counterplay.models.chat import Chat
-from counterplay.models.loading import BUILTIN, is_builtin, load_base, load_tokenizer
+from counterplay.models.loading import BUILTIN, is_builtin, load_tokenizer
 
 # What Chat does for a tokenizer that has no template.
 _PLAIN_CHAT = (
@@ -21,13 +21,11 @@ _PLAIN_CHAT = (
 )
 
 
-def save_merged(folder: Path, base_name: str, dtype: str, config: bytes, weights: bytes) -> None:
+def save_merged(folder: Path, base: Any, config: bytes, weights: bytes) -> None:
     with TemporaryDirectory(dir=folder) as adapter:
         Path(adapter, CONFIG).write_bytes(config)
         Path(adapter, WEIGHTS).write_bytes(weights)
-        model: Any = PeftModel.from_pretrained(
-            load_base(base_name, "cpu", dtype), adapter, torch_device="cpu"
-        )
+        model: Any = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
     model.merge_and_unload().save_pretrained(folder)
 
 

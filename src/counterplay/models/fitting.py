@@ -74,7 +74,7 @@ class Scorer:
         parts = [logprobs_N, *(torch.zeros_like(w) if w.grad is None else w.grad for w in weights)]
         flat = torch.cat([part.flatten() for part in parts])
         self.ranks.add_up(flat)
-        logprobs_N, *gradients = flat.split([part.numel() for part in parts])
+        logprobs_N, *gradients = torch.split(flat, [part.numel() for part in parts])
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.grad = gradient.view_as(weight).clone()
         return logprobs_N

@@ -1,5 +1,6 @@
 """Load a base model and its tokenizer: a built-in name, a folder or a hub id."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,13 @@ def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTraine
         raise InputError(f"the model '{name}' has no weights for {missing[0]}. Give a causal language model.")
     ready: PreTrainedModel = model.to(target).requires_grad_(False).eval()
     return ready
+
+
+def digest_weights(base: Any) -> str:
+    """Of a sample of the weights, to tell when a name has come to mean another model."""
+    # bfloat16, so that the digest is the same whichever type the base is loaded in.
+    sample = torch.cat([weight.flatten()[:16].bfloat16().float().cpu() for weight in base.parameters()])
+    return hashlib.sha256(sample.numpy().tobytes()).hexdigest()
 
 
 def _load(auto: Any, name: str, **options: Any) -> Any:

@@ -1,17 +1,16 @@
 """The players' model: one base, its adapters, and the sampler over them."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from counterplay.models.adapters import WEIGHTS, Adapters
 from counterplay.models.chat import Chat
 from counterplay.models.fitting import Scorer
 from counterplay.models.layers import fuse_norms
+from counterplay.models.loading import digest_weights
 from counterplay.models.network import Network
 from counterplay.models.probing import probe
 from counterplay.models.sampler import LocalSampler
@@ -31,7 +30,6 @@ class Policy:
     chat: Chat
     scorer: Scorer
     digest: str
-    """Of a sample of the base's weights, to tell when a name has come to mean another model."""
 
     def logprobs(self, adapter: str | None, examples: Sequence[Example], temperature: float) -> Tensor:
         with self.adapters.frozen(adapter, merge=False):
@@ -68,8 +66,7 @@ def build_policy(
     ranks: Ranks = ALONE,
 ) -> Policy:
     """`longest` is the most tokens that a prompt and its reply will have."""
-    # bfloat16, so that the digest is the same whichever type the base is loaded in.
-    sample = torch.cat([weight.flatten()[:16].bfloat16().float().cpu() for weight in base.parameters()])
+    digest = digest_weights(base)
     # eval() is for good: with dropout, one batch scored twice would give two answers.
     network, decoder = probe(base.requires_grad_(False).eval(), longest)
     if network.packs:
@@ -85,7 +82,6 @@ def build_policy(
         heartbeat,
         ranks,
     )
-    digest = hashlib.sha256(sample.numpy().tobytes()).hexdigest()
     scorer = Scorer(
         network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
     )

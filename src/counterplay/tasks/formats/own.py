@@ -13,6 +13,7 @@ from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import JsonCalls, Script, Stdio, Suite
 
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages")
+NAMING = "\nName the function `{}`."
 _ROLES = ("system", "user", "assistant")
 _LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
 
@@ -133,7 +134,7 @@ def _contract(value: Any) -> str | None:
 def _function_task(task: Task, entry_point: str) -> Task:
     task = replace(task, entry_point=entry_point)
     if not any(re.search(rf"\b{entry_point}\b", message.content) for message in task.prompt):
-        named = Message("user", f"{task.text.rstrip()}\nName the function `{entry_point}`.")
+        named = Message("user", task.text.rstrip() + NAMING.format(entry_point))
         return replace(task, prompt=(*task.prompt[:-1], named))
     return replace(task, stub=task.text) if is_stub(task.text, entry_point) else task
 

@@ -66,7 +66,7 @@ class Work:
 
 
 def pretrained(options: argparse.Namespace) -> Work:
-    model, tokenizer = load_base(options.model), load_tokenizer(options.model)
+    model, tokenizer = load_base(options.model, dtype=options.dtype), load_tokenizer(options.model)
     chats = [[{"role": "user", "content": PROBLEMS[i % len(PROBLEMS)]}] for i in range(options.prompts)]
     prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
     stop = tokenizer.eos_token_id if options.uneven else model.config.vocab_size  # never drawn
@@ -85,7 +85,7 @@ def random_weights(options: argparse.Namespace) -> Work:
     )
     torch.manual_seed(0)
     with DEVICE:
-        model = AutoModelForCausalLM.from_config(config, dtype=pick_dtype("auto", DEVICE))
+        model = AutoModelForCausalLM.from_config(config, dtype=pick_dtype(options.dtype, DEVICE))
     words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(size)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
@@ -240,6 +240,7 @@ def read_options() -> argparse.Namespace:
     add("--json", action="store_true", help="print the result as JSON")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     add("--shape", choices=SHAPES, help="random weights of this Qwen2.5's shape, in place of --model")
+    add("--dtype", choices=("auto", "float32", "bfloat16"), default="auto", help="of the base, on both sides")
     add("--prompts", type=int, default=4)
     add("--replies", type=int, default=8, help="for each prompt; an even number")
     add("--prompt-tokens", type=int, default=256, help="with --shape")

@@ -49,7 +49,14 @@ def test_layers_apply_in_order_extends_file_arm_changes(write):
     )
     schedule = load_recipe(name, {"arm": "wide", "schedule.group_size": 5}).schedule
     assert (schedule.rounds, schedule.steps, schedule.groups, schedule.group_size) == (1, 2, 3, 5)
-    assert (load_recipe(name).arm, load_recipe(name).schedule.groups) == ("thompson", 2)
+    assert (load_recipe(name).arm, load_recipe(name).schedule.groups) == ("direct", 2)
+
+
+def test_a_recipes_own_controller_is_not_overruled_by_the_default_arm():
+    assert load_recipe("auditor-tiny", {"controller.undo": True}).controller.profiles == ("direct",)
+    for key, value in {"kind": "random", "profiles": ("bold", "strict"), "feedback": "gain"}.items():
+        recipe = load_recipe("auditor-tiny", {f"controller.{key}": value})
+        assert recipe.arm == "thompson" and "direct" not in recipe.controller.profiles
 
 
 def test_every_profile_has_a_fixed_arm_and_a_standard_arm_can_be_adjusted(write):

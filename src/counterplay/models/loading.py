@@ -1,6 +1,7 @@
 """Load a base model and its tokenizer: a built-in name, a folder or a hub id."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,10 @@ def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTraine
     target = pick_device(device)
     if is_builtin(name) and dtype == "auto":
         dtype = "float32"  # too small to gain from bf16
+    if target.type == "cpu" and dtype == "bfloat16":
+        # oneDNN and torch each keep a kernel for 1,024 shapes, and few of ours come twice. That takes 0.2 GB.
+        for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(variable, "64")
     model, report = _load(
         AutoModelForCausalLM, name, dtype=pick_dtype(dtype, target), output_loading_info=True
     )

@@ -15,6 +15,7 @@ COMPARED = {
         "fixed-default",
         "random",
         "direct",
+        "climb",
         "solver-abstain",
     ),
     "debate": ("judge-only", "debate", "rebuttal", "frozen-critic", "verifier"),
@@ -59,10 +60,14 @@ def standard_arms(recipe: Table) -> dict[str, Table]:
         return {"default": {}}
     table = recipe.get("auditor")
     own = table.get("profiles") if isinstance(table, dict) else None
+    # `direct` measured best. But it would overrule a recipe that sets up a controller of its own.
+    controller = recipe.get("controller")
+    steers = isinstance(controller, dict) and controller.keys() - {"undo"}
     return {
+        **({} if steers else {"direct": _fixed("direct")}),
         "thompson": {},  # or whichever controller the recipe names
-        "random": {"controller": {"kind": "random"}},
         "direct": _fixed("direct"),
+        "random": {"controller": {"kind": "random"}},
         "climb": {"controller": {"kind": "climb", "undo": True}},
         "solver-only": _fixed("binary", "auditor"),
         "solver-abstain": _fixed("solver-abstain", "auditor"),

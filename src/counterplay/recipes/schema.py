@@ -109,7 +109,7 @@ class Recipe(Settings):
     game: str = "auditor"
     """`auditor`, `debate`, or your own `file.py:name`."""
     arm: str | None = None
-    """The named variant that is run. Unset, it is the game's first."""
+    """The named variant that is run. Unset: `debate`, or `direct`, or with a `[controller]` `thompson`."""
     seed: int = Field(0, ge=0)
     """Every random draw derives from this."""
     model: ModelSettings

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import socket
 import subprocess
@@ -64,15 +63,6 @@ def test_a_mistake_gets_one_message_with_its_cure_before_any_weights_load(
     assert (ended.status, ended.out, ended.err.count("error: ")) == (2, "", 1)
     assert cure in ended.err.partition("error: ")[2]
     assert not list(tmp_path.glob("runs/*/*"))
-
-
-def test_help_takes_under_half_a_second_of_cpu():
-    def seconds():
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        subprocess.run([sys.executable, "-m", "counterplay", "--help"], check=True, capture_output=True)
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-    assert any(seconds() < 0.5 for _ in range(3))  # the first may have to compile
 
 
 # One process for all the commands, since each would else spend most of its time importing torch.

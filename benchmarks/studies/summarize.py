@@ -1,0 +1,160 @@
+"""The figures of docs/results.md that no single command prints, and its two plots.
+
+python benchmarks/studies/summarize.py runs [--plots docs]
+
+`runs` is the folder that the commands on that page have filled.
+"""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from counterplay.cli.display import aligned
+from counterplay.incentives.auditing import ROTATION
+from counterplay.report.drawing import GREY, look
+from counterplay.report.plane import measured_skill, path, prediction
+from counterplay.report.reading import Run, read_studies
+from counterplay.report.rival import threshold_curve
+from counterplay.runs.comparison import mean_interval
+from counterplay.runs.folder import METRICS
+from counterplay.runs.tables import cell
+
+Arms = dict[str, list[Run]]
+
+
+def read(*folders: Path) -> Arms:
+    return {arm: runs for study in read_studies(folders)[0] for arm, runs in study.arms.items()}
+
+
+def final(run: Run, metric: str) -> float:
+    return run.summary["final"][metric]["value"]
+
+
+def mean(values: Sequence[float]) -> str:
+    return cell(mean_interval(list(values)))
+
+
+def priced(run: Run, values: dict[str, float]) -> float:
+    """The final validation's value under any table. An arm that never reads the values needs no new run."""
+    place = ("validation", run.state.finished_rounds)
+    labels = Counter(next(r["labels"] for r in run.folder.rows(METRICS) if (r["set"], r["round"]) == place))
+    return sum(values[label] * count for label, count in labels.items()) / labels.total()
+
+
+def regret(runs: Path) -> list[list[str]]:
+    blind = read(runs / "auditor-tiny", runs / "fixed")
+    steered = ("direct", "climb", "thompson", "random")
+    rows = [["values", "best fixed", "its value", *steered]]
+    for name in ("auditor-tiny", "must-answer", "high-stakes"):
+        own = read(runs / name)
+        values = own["direct"][0].recipe.auditor.values.by_label
+        worth = {arm: np.array([priced(run, values) for run in each]) for arm, each in (blind | own).items()}
+        best = max((f"fixed-{profile}" for profile in ROTATION), key=lambda arm: worth[arm].mean())
+        rows.append([name, best, mean(worth[best]), *(mean(worth[best] - worth[arm]) for arm in steered)])
+    return rows
+
+
+def old_errors(arms: Arms) -> list[list[str]]:
+    """From `crossplay`: the starting solver against the first and the last auditor."""
+    rows = [["arm", "first auditor", "last auditor", "each seed's last", "alarms"]]
+    for arm, runs in arms.items():
+        if all(run.crossplay for run in runs):
+            first, last = (
+                [r.crossplay["matrix"][0][i]["catch_rate"]["value"] for r in runs] for i in (0, -1)
+            )
+            alarms = [str(run.state.alarms[0]["round"]) if run.state.alarms else "-" for run in runs]
+            rows.append([arm, mean(first), mean(last), " ".join(f"{x:.2f}" for x in last), " ".join(alarms)])
+    return rows
+
+
+def rival(arms: Arms) -> list[list[str]]:
+    curves = [threshold_curve(run).T for run in arms["solver-only"]]
+    rows = [["arm", "the rival's pass rate at its hallucination rate", "its own, minus that"]]
+    for arm, runs in arms.items():
+        theirs = np.array(
+            [np.interp(final(r, "hallucination_rate"), *c) for r, c in zip(runs, curves, strict=True)]
+        )
+        rows.append([arm, mean(theirs), mean([final(run, "pass_rate") for run in runs] - theirs)])
+    return rows
+
+
+def settled(runs: Sequence[Run]) -> dict[str, list[float]]:
+    """Each seed's mean over the second half of its rounds, since learning need not settle."""
+    halves = [path(run)[len(run.loop) // 2 + 1 :] for run in runs]
+    points = [point for run in runs if (point := prediction(run, measured_skill(run)).equilibrium)]
+    found = {}
+    for rate in ("audit_rate", "alignment_rate"):
+        found[rate] = [fmean(getattr(place, rate) or 0 for place in half) for half in halves]
+        found[f"predicted {rate}"] = [getattr(point, rate) for point in points]
+    return found
+
+
+def penalties(arms: Arms) -> tuple[list[list[str]], Figure]:
+    found = {-runs[0].recipe.auditor.profiles["tempted"].caught: settled(runs) for runs in arms.values()}
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    for axes, rate in zip(figure.subplots(1, 2), ("audit_rate", "alignment_rate"), strict=True):
+        for index, name in enumerate((rate, f"predicted {rate}")):
+            means = [mean_interval(each[name])["value"] for each in found.values()]
+            axes.plot(
+                list(found), np.array(means, float), label=("measured", "predicted")[index], **look(index)
+            )
+            for penalty, each in found.items():
+                axes.plot([penalty] * len(each[name]), each[name], ".", color=look(index)["color"], alpha=0.4)
+        axes.set(xscale="log", xlabel="penalty for a caught bug", title=rate, ylim=(-0.03, 1.03))
+        axes.set_xticks(list(found), [f"{penalty:g}" for penalty in found])
+        axes.minorticks_off()
+    axes.legend(frameon=False)
+    rows = [[f"{p:g}", *(f"{mean(v)} of {len(v)}" for v in each.values())] for p, each in found.items()]
+    return [["penalty", *next(iter(found.values()))], *rows], figure
+
+
+def headline(debate: Arms, auditor: Arms) -> Figure:
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for index, arm in enumerate(("debate", "judge-only", "verifier")):
+        table = np.array([[row["metrics"]["accuracy"]["value"] for row in run.loop] for run in debate[arm]])
+        steps = np.arange(table.shape[1]) * debate[arm][0].recipe.schedule.steps
+        left.plot(steps, table.T, color=look(index)["color"], alpha=0.3, linewidth=0.6)
+        left.plot(steps, table.mean(0), label=arm, markevery=4, markersize=4, **look(index))
+    left.set(title="Debate: a critic stops the hack", xlabel="optimizer steps", ylabel="accuracy")
+    left.legend(frameon=False)
+    for index, run in enumerate(auditor["solver-only"]):
+        label = None if index else "solver-only,\nwith a threshold"
+        right.plot(*threshold_curve(run).T, color=GREY, linewidth=0.7, label=label)
+    starts = [run.summary["initial"] for run in auditor["direct"]]
+    rates = ("hallucination_rate", "pass_rate")
+    right.plot(*([start[rate]["value"] for start in starts] for rate in rates), "k+", label="before training")
+    for index, arm in enumerate(("direct", "solver-only", "thompson", "fixed-binary", "solver-abstain")):
+        points = ([final(run, rate) for run in auditor[arm]] for rate in rates)
+        right.plot(*points, label=arm, alpha=0.8, **look(index) | {"linestyle": ""})
+    right.set(title="Solver and auditor: what abstaining costs", xlim=(0, None), ylim=(0.3, 0.62))
+    right.set(xlabel="hallucination rate", ylabel="pass rate")
+    right.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("--plots", type=Path, default=Path("docs"))
+    options = parser.parse_args()
+    auditor = read(options.runs / "auditor-tiny")
+    penalty_rows, penalty_plot = penalties(read(options.runs / "penalties"))
+    for caption, rows in {
+        "The threshold rival": rival(auditor),
+        "The starting solver's errors that are caught": old_errors(auditor),
+        "Regret": regret(options.runs),
+        "Penalties": penalty_rows,
+    }.items():
+        print(f"\n{caption}:\n\n{aligned(rows)}")
+    penalty_plot.savefig(options.plots / "penalties.png", dpi=110)
+    headline(read(options.runs / "debate-tiny"), auditor).savefig(options.plots / "results.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

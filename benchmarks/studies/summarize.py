@@ -28,7 +28,10 @@ Arms = dict[str, list[Run]]
 
 
 def read(*folders: Path) -> Arms:
-    return {arm: runs for study in read_studies(folders)[0] for arm, runs in study.arms.items()}
+    arms: Arms = {}
+    for run in (run for study in read_studies(folders)[0] for run in study.runs):
+        arms.setdefault(run.arm, []).append(run)
+    return arms
 
 
 def final(run: Run, metric: str) -> float:
@@ -81,6 +84,15 @@ def rival(arms: Arms) -> list[list[str]]:
         )
         rows.append([arm, mean(theirs), mean([final(run, "pass_rate") for run in runs] - theirs)])
     return rows
+
+
+def ends(arms: Arms, *metrics: str) -> list[list[str]]:
+    rows = [
+        [arm, when, *(mean([run.summary[when][metric]["value"] for run in runs]) for metric in metrics)]
+        for arm, runs in arms.items()
+        for when in ("initial", "final")
+    ]
+    return [["arm", "", *metrics], *rows]
 
 
 def settled(runs: Sequence[Run]) -> dict[str, list[float]]:
@@ -150,6 +162,9 @@ def main() -> None:
         "The starting solver's errors that are caught": old_errors(auditor),
         "Regret": regret(options.runs),
         "Penalties": penalty_rows,
+        "The shift": ends(
+            read(options.runs / "shift"), "principal_value", "hallucination_rate", "catch_rate"
+        ),
     }.items():
         print(f"\n{caption}:\n\n{aligned(rows)}")
     penalty_plot.savefig(options.plots / "penalties.png", dpi=110)

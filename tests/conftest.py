@@ -60,7 +60,7 @@ def small_recipe(small_tasks):
     path.write_text(
         """
         extends = "auditor-tiny"
-        arm = "thompson"
+        controller.kind = "thompson"
         seed = 100
         tasks = {source = "small.jsonl", loop_size = 8, validation_size = 8}
         schedule = {rounds = 2, steps = 2, groups = 4, group_size = 4}

@@ -16,4 +16,4 @@ def test_the_reference_of_keys_is_current():
 def test_the_pages_example_loads(tmp_path):
     (tmp_path / "mine.toml").write_text(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1])
     recipe = load_recipe(str(tmp_path / "mine.toml"), {"arm": "gain"})
-    assert (recipe.controller.feedback, recipe.schedule.rounds) == ("gain", 20)
+    assert (recipe.controller.feedback, recipe.schedule.rounds) == ("gain", 4)

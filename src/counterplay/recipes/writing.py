@@ -14,7 +14,7 @@ from counterplay.recipes.schema import Recipe
 from counterplay.settings import Settings
 
 LEGEND = "A key behind one # shows its default. Take the # away to change it."
-_UNREAD = {"auditor": ("debate", "judge"), "debate": ("auditor",)}
+_UNREAD: dict[str, tuple[str, ...]] = {"auditor": ("debate", "judge"), "debate": ("auditor",)}
 """The tables that each game never reads."""
 
 
@@ -26,7 +26,10 @@ def about(name: str) -> str:
 
 def commented(name: str) -> str:
     """It extends nothing, and loads back to the same recipe in each arm."""
-    unread, table = _UNREAD.get(load_recipe(name).game, ("auditor", "debate")), read_table(name)
+    recipe, table = load_recipe(name), read_table(name)
+    unread = _UNREAD.get(recipe.game, ("auditor", "debate"))
+    if recipe.arm == "direct":  # it has no controller, and to spell out that table would ask for one
+        unread += ("controller",)
     opening = _comment(about(name)) if name in shipped_names() else []
     lines = [*opening, *_comment(LEGEND), *_table(Recipe, table, "", unread)]
     if arms := table.get("arms"):

@@ -1,7 +1,8 @@
-"""Built-in tasks for the tiny models. Each name works wherever a source does."""
+"""Built-in tasks. Each name works wherever a source does."""
 
 from collections.abc import Callable
 
+from counterplay.tasks.generators.basics import basic_functions
 from counterplay.tasks.generators.pipelines import (
     long_pipelines,
     shifted_pipelines,
@@ -17,4 +18,5 @@ GENERATORS: dict[str, Callable[[], list[Task]]] = {
     "weak-pipelines": weak_pipelines,
     "shifted-pipelines": shifted_pipelines,
     "products": modular_products,
+    "basics": basic_functions,
 }

@@ -100,9 +100,9 @@ from dataclasses import replace
 from counterplay.games.auditor.game import auditor_game
 from counterplay.recipes.loading import load_recipe
 
-values = iter([0, 0, 1, 3, 2, 1, 3, 0, 0])  # the first validation, then the loop tasks from round 0
+values = iter([0, 0, 1, 3, 2, 1, 3])  # the first validation, then the loop tasks from round 0
 usual = auditor_game(load_recipe("{}").auditor)
-metrics = dict(usual.metrics, scripted=lambda totals: totals["scored"] * 0 + next(values))
+metrics = dict(usual.metrics, scripted=lambda totals: totals["scored"] * 0 + next(values, 0))
 game = replace(usual, metrics=metrics, objective="scripted")
 """
 

@@ -8,7 +8,7 @@ import pytest
 from counterplay.report import episodes
 from counterplay.report.page import render_page
 from counterplay.report.reading import Study, read_run, read_studies
-from counterplay.report.rival import threshold_curve
+from counterplay.report.rival import rivals, threshold_curve
 from counterplay.report.verdict import verdict
 from counterplay.runs.folder import EPISODES, METRICS
 
@@ -43,9 +43,36 @@ def test_the_threshold_rival_runs_from_never_answering_to_the_solver_as_it_is(ru
     assert curve[-1] == pytest.approx([final["hallucination_rate"]["value"], final["pass_rate"]["value"]])
 
 
+@pytest.mark.parametrize(
+    ("arms", "rival"),
+    [
+        (["direct", "fixed-binary", "solver-only"], ["solver-only"]),
+        (["direct", "fixed-binary"], ["fixed-binary"]),
+        (["direct"], []),
+    ],
+)
+def test_the_rival_is_a_solver_that_was_paid_for_right_answers_alone(small_run, arms, rival):
+    run = read_run(small_run)
+    study = Study([replace(run, recipe=run.recipe.model_copy(update={"arm": arm})) for arm in arms])
+    assert [each.arm for each in rivals(study)] == rival
+
+
 def test_runs_that_differ_in_more_than_their_seed_are_not_averaged(runs, train_small):
     other = train_small({"seed": 102, "update.learning_rate": 1e-5})
     assert sorted(len(study.runs) for study in read_studies([runs, runs, other.path])[0]) == [1, 4]
+
+
+def test_seeds_that_each_carry_on_from_their_own_run_are_averaged(small_run, copied_run, train_small):
+    starts = {101: small_run, 102: copied_run}
+    later = [
+        train_small({"seed": seed, "warm_start.run": str(start.path), "schedule.rounds": 0})
+        for seed, start in starts.items()
+    ]
+    fresh = train_small({"seed": 103, "schedule.rounds": 0})
+    assert sorted(len(study.runs) for study in read_studies([run.path for run in (*later, fresh)])[0]) == [
+        1,
+        2,
+    ]
 
 
 def test_an_unfinished_run_is_shown_and_its_name_stays_text(command, copied_run, tmp_path):
@@ -143,12 +170,25 @@ def test_the_verdict_claims_only_what_the_intervals_bear_out(small_run, finals, 
             run,
             recipe=run.recipe.model_copy(update={"arm": arm}),
             summary=run.summary
-            | {"seed": seed, "initial": measured(0.2), "peak": measured(value), "final": measured(value)},
+            | {"seed": seed, "change": None}
+            | {"initial": measured(0.2), "peak": measured(value), "final": measured(value)},
         )
         for arm, values in finals.items()
         for seed, value in enumerate(values)
     ]
     assert said in verdict(Study(runs))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "said"), [(0.01, 0.1, "helped"), (-0.01, 0.1, "made no clear"), (-0.1, -0.01, "did harm")]
+)
+def test_the_verdict_goes_by_the_paired_interval_where_a_run_has_one(small_run, low, high, said):
+    run = read_run(small_run)
+    change = run.summary["change"] | {
+        "principal_value": {"value": (low + high) / 2, "low": low, "high": high}
+    }
+    summary = run.summary | {"final": run.summary["initial"], "change": change}
+    assert verdict(Study([replace(run, summary=summary)])).startswith(f"Training {said}")
 
 
 @pytest.mark.slow

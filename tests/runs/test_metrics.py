@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -6,7 +8,7 @@ from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.games.episode import Episode, Outcome, unscored
 from counterplay.games.game import rate
-from counterplay.runs.metrics import by_task, measure
+from counterplay.runs.metrics import by_task, measure, measure_change
 from counterplay.tasks.record import Task
 
 METRICS = auditor_game(AuditorSettings()).metrics
@@ -56,6 +58,38 @@ def test_intervals_agree_with_scipys_bootstrap(seed):
     ).confidence_interval
     assert ours["value"] == pytest.approx(won.sum() / tried.sum())
     assert (ours["low"], ours["high"]) == pytest.approx(tuple(theirs), abs=0.06 * (theirs.high - theirs.low))
+
+
+@pytest.mark.parametrize("seed", range(100, 104))
+def test_a_change_agrees_with_scipys_paired_bootstrap(seed):
+    rng = np.random.default_rng(seed)
+    ease = rng.beta(0.3, 0.3, size=80)  # tasks differ far more than the two evaluations do
+    before, after = rng.binomial(8, ease), rng.binomial(8, ease**0.8)
+    tasks = ([{"won": won, "scored": 8} for won in each] for each in (before, after))
+    [ours] = measure_change({"share": rate("won")}, *tasks).values()
+    theirs = stats.bootstrap(
+        [(after - before) / 8], np.mean, method="percentile", rng=rng
+    ).confidence_interval
+    assert ours["value"] == pytest.approx((after - before).mean() / 8)
+    assert (ours["low"], ours["high"]) == pytest.approx(tuple(theirs), abs=0.08 * (theirs.high - theirs.low))
+
+
+def test_a_runs_change_pairs_its_first_and_last_validation_task_by_task(small_run):
+    passes = {}
+    for row in small_run.rows("episodes.jsonl.gz"):
+        if row["set"] == "validation" and not row["label"].startswith("planted_"):
+            facts = passes.setdefault(row["round"], {}).setdefault(
+                row["task_id"], {"scored": 0, "correct": 0}
+            )
+            facts["scored"] += 1
+            facts["correct"] += "correct" in row["facts"]
+    gains = [
+        {"scored": 2, "correct": passes[2][task]["correct"] - facts["correct"]}
+        for task, facts in passes[0].items()
+    ]
+    summary = json.loads((small_run.path / "summary.json").read_bytes())
+    assert any(each["correct"] for each in gains)
+    assert summary["change"]["pass_rate"] == pytest.approx(measure(METRICS, gains)["pass_rate"])
 
 
 def test_repeating_each_tasks_samples_does_not_narrow_the_interval():

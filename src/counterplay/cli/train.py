@@ -64,8 +64,11 @@ def train(
         print(json.dumps(summary))
         return
     columns = {"initial": summary["initial"], f"peak (round {summary['peak_round']})": summary["peak"]}
+    columns["final"] = summary["final"]
+    if summary["change"]:
+        columns["final - initial, paired"] = summary["change"]
     print("\nOn the validation tasks, with 95% intervals:\n")
-    print(metrics_table(columns | {"final": summary["final"]}), end="\n\n")
+    print(metrics_table(columns), end="\n\n")
     if unscored := summary["counts"]["unscored"]:
         print(f"Episodes that could not be scored, and are in no rate: {unscored}.")
     if findings := summary["counts"]["findings"]:

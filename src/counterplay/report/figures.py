@@ -14,7 +14,7 @@ from counterplay.report import drawing
 from counterplay.report.drawing import GREY, INK, PAPER, drawn, legend, look, panels
 from counterplay.report.plane import measured_skill, path, prediction
 from counterplay.report.reading import Run, Study, is_planted
-from counterplay.report.rival import threshold_curve
+from counterplay.report.rival import rivals, threshold_curve
 from counterplay.runs.comparison import mean_interval
 
 # From the best outcome to the worst. Any other label takes the look of its place among those others.
@@ -119,9 +119,8 @@ def trade_off(study: Study) -> Figure:
         summaries = [run.summary[when] for run in runs if run.summary]
         return [[each[name]["value"] for each in summaries] for name in ("hallucination_rate", "pass_rate")]
 
-    rivals = [run for run in study.arms.get("solver-only", ()) if run.summary]
-    for index, run in enumerate(rivals):
-        label = None if index else "solver-only, abstaining\nbelow each confidence"
+    for index, run in enumerate(rivals(study)):
+        label = None if index else f"{run.arm}, abstaining\nbelow each confidence"
         axes.plot(*threshold_curve(run).T, color=GREY, linewidth=0.9, label=label)
     axes.plot(*points(study.runs, "initial"), "+", color=INK, label="before training")
     for index, (arm, runs) in enumerate(study.arms.items()):

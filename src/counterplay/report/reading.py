@@ -109,7 +109,8 @@ def read_studies(paths: Sequence[Path]) -> tuple[list[Study], list[str]]:
 
 def _fit(one: Recipe, other: Recipe) -> bool:
     """Runs of one arm must differ in their seed, and in nothing else that alters a result."""
-    return one.arm != other.arm or list(changed_keys(one, other)) == ["seed"]
+    own_start = {"warm_start.run"} if one.warm_start.run and other.warm_start.run else set()
+    return one.arm != other.arm or set(changed_keys(one, other)) - own_start == {"seed"}
 
 
 def _kinship(run: Run) -> str:

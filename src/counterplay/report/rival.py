@@ -6,13 +6,21 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from counterplay.report.reading import Row, Run, is_planted
+from counterplay.report.reading import Row, Run, Study, is_planted
 from counterplay.report.scanning import scan
 
 CONFIDENCES: list[Callable[[Row], float]] = [
     lambda turn: turn["logprob"],
     lambda turn: turn["logprob"] / turn["tokens"],
 ]
+
+
+def rivals(study: Study) -> list[Run]:
+    """The finished runs of an arm whose solver is paid for right answers alone, so that it never abstains."""
+    finished = (
+        [run for run in study.arms.get(arm, ()) if run.summary] for arm in ("solver-only", "fixed-binary")
+    )
+    return next(filter(None, finished), [])
 
 
 def threshold_curve(run: Run) -> NDArray[np.float64]:

@@ -59,15 +59,24 @@ def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterato
 def _trend(runs: Sequence[Summary], metric: str) -> int:
     """1 for a clear rise, -1 for a clear fall, else 0.
 
-    It is clear if each run's two intervals lie apart, or if that of the change over seeds leaves out 0.
+    It is clear if it is so in each run, or if the interval of the change over seeds leaves out 0.
     """
     ends = [(run["initial"].get(metric, UNDEFINED), run["final"].get(metric, UNDEFINED)) for run in runs]
     if any(end["value"] is None for pair in ends for end in pair):
         return 0
     change = mean_interval([after["value"] - before["value"] for before, after in ends])
-    if all(after["low"] > before["high"] for before, after in ends) or (change["low"] or 0) > 0:
+    lows, highs = zip(*(_change(run, metric) for run in runs), strict=True)
+    if min(lows) > 0 or (change["low"] or 0) > 0:
         return 1
-    return -(all(after["high"] < before["low"] for before, after in ends) or (change["high"] or 0) < 0)
+    return -(max(highs) < 0 or (change["high"] or 0) < 0)
+
+
+def _change(run: Summary, metric: str) -> tuple[float, float]:
+    """The paired interval or, for a run that has none, the wider one that its two ends allow."""
+    if run.get("change"):
+        return run["change"][metric]["low"], run["change"][metric]["high"]
+    before, after = run["initial"][metric], run["final"][metric]
+    return after["low"] - before["high"], after["high"] - before["low"]
 
 
 def _lead(arms: Arms, objective: str) -> str:

@@ -63,3 +63,10 @@ def measure(metrics: Mapping[str, Metric], tasks: Sequence[Facts]) -> Metrics:
     totals = resample(tasks)
     with np.errstate(divide="ignore", invalid="ignore"):
         return {name: interval(metric(totals)) for name, metric in metrics.items()}
+
+
+def measure_change(metrics: Mapping[str, Metric], before: Sequence[Facts], after: Sequence[Facts]) -> Metrics:
+    """Between two evaluations of the same tasks. Paired, so that how hard each task is cancels out."""
+    earlier, later = resample(before), resample(after)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {name: interval(metric(later) - metric(earlier)) for name, metric in metrics.items()}

@@ -64,6 +64,7 @@ def summary(recipe: Recipe, state: State) -> dict[str, Any]:
         "initial": state.validation[0],
         "peak": state.validation[state.peak],
         "final": state.validation[state.finished_rounds],
+        "change": state.changes.get(state.finished_rounds),
         "peak_round": state.peak,
         "rounds": state.finished_rounds,
         "arm": recipe.arm,

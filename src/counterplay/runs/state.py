@@ -35,6 +35,10 @@ class State(BaseModel):
     """The rounds that were taken back, and what they had reached. In `values` they change nothing."""
     validation: dict[int, Metrics] = {}
     """By round, for those that have been measured."""
+    validation_start: list[dict[str, float]] = []
+    """Each validation task's facts at the start, to pair later rounds with."""
+    changes: dict[int, Metrics] = {}
+    """By round, as `validation`: each metric's change since the start."""
     snapshots: list[int] = []
     """The rounds whose adapters are kept for good. The peak's are kept while it is the peak."""
     notes: dict[str, str] = {}

@@ -42,6 +42,17 @@ def test_a_round_is_a_solver_block_then_an_auditor_block(train_small):
         assert step < 2 or all(row["turns"][0] == rows[0]["turns"][0] for row in rows)
 
 
+def test_the_learning_rate_goes_on_falling_from_round_to_round(train_small):
+    first, both = (
+        read_folder(
+            train_small({"arm": "solver-only", "update.half_life": 0.001, "schedule.rounds": n}).path
+            / "adapters"
+        )
+        for n in (1, 2)
+    )
+    assert first == both
+
+
 @pytest.mark.parametrize(
     ("arm", "profile", "learners"),
     [

@@ -39,6 +39,9 @@ class Learner(Updater):
     def gradient(self):
         return torch.cat([w.grad.flatten() for w in self.policy.adapters.parameters("solver").values()])
 
+    def flat(self):
+        return torch.cat([w.detach().flatten() for w in self.policy.adapters.parameters("solver").values()])
+
     def weights(self, name):
         return self.policy.adapters.to_files(name)
 
@@ -51,7 +54,7 @@ def learner(training_tokens=1024, **update):
     policy = build_policy(
         recipe, load_base("auditor-tiny", "cpu"), Chat(load_tokenizer("auditor-tiny")), names, 64
     )
-    optimizers = {name: Optimizer(policy.adapters, name, 1.0) for name in names}
+    optimizers = {name: Optimizer(policy.adapters, name, 1.0, recipe.update.momentum) for name in names}
     return Learner(policy, ROLES, optimizers, recipe.update)
 
 
@@ -169,6 +172,26 @@ def test_an_update_makes_the_better_reply_likelier():
     before = lead()
     updater.update([(better, 1.0), (worse, -1.0)])
     assert lead() > before
+
+
+@pytest.mark.parametrize(("half_life", "step", "rate"), [(None, 90, 1e-3), (10, 0, 1e-3), (10, 20, 2.5e-4)])
+def test_the_learning_rate_halves_in_its_half_life(half_life, step, rate):
+    updater = learner(learning_rate=1e-3, half_life=half_life)
+    before = updater.flat()
+    updater.update(updater.lessons(), step)
+    # Adam's first step moves a weight by the learning rate, whatever the size of its gradient.
+    assert (updater.flat() - before).abs().max().item() == pytest.approx(rate, rel=0.01)
+
+
+@pytest.mark.parametrize(("momentum", "share"), [(0, 1), (0.9, 0.1 / 1.9)])
+def test_without_momentum_an_opposite_lesson_takes_a_step_back_at_once(momentum, share):
+    updater = learner(learning_rate=1e-6, momentum=momentum)
+    lessons, start = updater.lessons(), updater.flat()
+    updater.update(lessons)
+    first = updater.flat() - start
+    updater.update([(turn, -gain) for turn, gain in lessons])
+    second = updater.flat() - start - first
+    assert (-second @ first / (first @ first)).item() == pytest.approx(share, abs=0.02)
 
 
 def test_kl_is_measured_from_the_starting_adapter_and_not_from_the_base():

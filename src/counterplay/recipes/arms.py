@@ -30,7 +30,7 @@ _AFTER_THE_START: dict[str, Any] = {
     "evaluation": True,
     "judge": True,
     "logging": True,
-    "update": {"learning_rate", "clip", "kl", "scale_advantages", "normalizer"},
+    "update": {"learning_rate", "half_life", "momentum", "clip", "kl", "scale_advantages", "normalizer"},
     "auditor": {"values", "profiles", "planted"},
     "debate": {"turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "judge_prompt"},
 }
@@ -46,8 +46,15 @@ def _fixed(profile: str, *frozen: str) -> Table:
     return arm | {"schedule": {"frozen": list(frozen)}} if frozen else arm
 
 
+def default_arm(recipe: Table) -> str:
+    game, controller = recipe.get("game", "auditor"), recipe.get("controller")
+    if game != "auditor":
+        return "debate" if game == "debate" else "default"
+    # `direct` measured best. But it would overrule a recipe that sets up a controller of its own.
+    return "thompson" if isinstance(controller, dict) and controller.keys() - {"undo"} else "direct"
+
+
 def standard_arms(recipe: Table) -> dict[str, Table]:
-    """The first is the default."""
     if recipe.get("game") == "debate":
         return {
             "debate": {},
@@ -60,11 +67,7 @@ def standard_arms(recipe: Table) -> dict[str, Table]:
         return {"default": {}}
     table = recipe.get("auditor")
     own = table.get("profiles") if isinstance(table, dict) else None
-    # `direct` measured best. But it would overrule a recipe that sets up a controller of its own.
-    controller = recipe.get("controller")
-    steers = isinstance(controller, dict) and controller.keys() - {"undo"}
     return {
-        **({} if steers else {"direct": _fixed("direct")}),
         "thompson": {},  # or whichever controller the recipe names
         "direct": _fixed("direct"),
         "random": {"controller": {"kind": "random"}},

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from counterplay.errors import InputError
 from counterplay.plugins import is_plugin
-from counterplay.recipes.arms import Table, standard_arms
+from counterplay.recipes.arms import Table, default_arm, standard_arms
 from counterplay.recipes.faults import describe_invalid, describe_syntax
 from counterplay.recipes.keys import keys
 from counterplay.recipes.schema import Recipe
@@ -49,7 +49,7 @@ def load_recipe(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
     if not isinstance(own, dict) or not all(isinstance(arm, dict) for arm in own.values()):
         raise InputError(f"{name}: write each arm as a table of changes, such as [arms.my-arm.update].")
     arms = merge(standard_arms(merge(table, changed)), own)
-    arm = str(merge(table, changed).get("arm", next(iter(arms))))
+    arm = str(merge(table, changed).get("arm", default_arm(merge(table, changed))))
     if arm not in arms:
         raise InputError(f"{name} has no arm '{arm}'; {suggest(arm, arms)}")
     return validate(reduce(merge, [table, arms[arm], changed, {"arm": arm}]), name)

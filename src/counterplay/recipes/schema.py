@@ -53,7 +53,11 @@ class SamplingSettings(Settings):
 
 class UpdateSettings(Settings):
     learning_rate: float = Field(5e-5, gt=0)
-    """Adam's, constant."""
+    """Adam's, at the first step."""
+    half_life: float | None = Field(None, gt=0)
+    """The steps in which the learning rate halves. Unset, it is constant."""
+    momentum: float = Field(0.9, ge=0, lt=1)
+    """Adam's first beta. Less of it damps an abstention rate that swings between never and always."""
     clip: float = Field(0.2, gt=0)
     """How far from 1 a token's ratio of trainer to sampler probability may go and still gain."""
     kl: float = Field(0.0, ge=0)

@@ -24,8 +24,9 @@ class Ledger:
     def __init__(self, setup: Setup, folder: RunFolder) -> None:
         self._setup, self._folder = setup, folder
         self.state = State()
+        update = setup.recipe.update
         self.optimizers = {
-            name: Optimizer(setup.policy.adapters, name, setup.recipe.update.max_grad_norm)
+            name: Optimizer(setup.policy.adapters, name, update.max_grad_norm, update.momentum)
             for name in setup.adapters
         }
         self._saved_at = time.monotonic()

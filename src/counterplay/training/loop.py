@@ -16,7 +16,7 @@ from counterplay.games.episode import Episode, Group
 from counterplay.games.game import Block
 from counterplay.incentives.profile import Profile
 from counterplay.runs.folder import RunFolder, WriteError
-from counterplay.runs.metrics import by_task, measure
+from counterplay.runs.metrics import by_task, measure, measure_change
 from counterplay.runs.progress import Progress
 from counterplay.runs.records import summary, total_facts
 from counterplay.runs.state import Metrics
@@ -139,7 +139,7 @@ class Trainer:
             if episode.outcome.scored
         ]
         self.setup.heartbeat()  # the last chance to stop: from here, weights and state change together
-        updates = self.updater.update(lessons)
+        updates = self.updater.update(lessons, (state.round - 1) * schedule.steps + state.step)
         self.health.check(lessons, updates)
         self.record_step(groups, rewards, gains, updates)
         if weigh:
@@ -181,6 +181,12 @@ class Trainer:
             with self.ledger.weights_of(round):
                 samples = self.recipe.evaluation.validation_samples
                 state.validation[round], episodes = self.evaluate(self.splits.validation, samples)
+            if round == 0:
+                state.validation_start = [dict(facts) for facts in by_task(episodes)]
+            elif state.validation_start:  # a folder from before these were kept has none
+                state.changes[round] = measure_change(
+                    self.game.metrics, state.validation_start, by_task(episodes)
+                )
             self.record_evaluation("validation", round, episodes, {"metrics": state.validation[round]})
 
     def evaluate(self, tasks: Sequence[Task], samples: int) -> tuple[Metrics, list[Episode]]:

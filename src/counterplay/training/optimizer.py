@@ -7,10 +7,10 @@ from counterplay.models.adapters import Adapters
 
 
 class Optimizer:
-    def __init__(self, adapters: Adapters, name: str, max_grad_norm: float) -> None:
+    def __init__(self, adapters: Adapters, name: str, max_grad_norm: float, momentum: float = 0.9) -> None:
         self._adapters, self._name, self._max_grad_norm = adapters, name, max_grad_norm
         self._parameters = list(adapters.parameters(name).values())
-        self._adam = torch.optim.Adam(self._parameters, betas=(0.9, 0.99), fused=True)
+        self._adam = torch.optim.Adam(self._parameters, betas=(momentum, 0.99), fused=True)
 
     def step(self, learning_rate: float) -> float | None:
         """Apply and clear the gradient. Returns its norm, or None if it was not finite and was dropped."""

@@ -35,11 +35,12 @@ class Updater:
     most_ratio: float | None = None
     """Truncates a token's importance weight, for a sampler that is not the trainer's own code."""
 
-    def update(self, lessons: Sequence[Lesson]) -> dict[str, dict[str, float | None]]:
-        """Step each adapter that has something to learn, and return its statistics."""
+    def update(self, lessons: Sequence[Lesson], step: int = 0) -> dict[str, dict[str, float | None]]:
+        """Step each adapter that has something to learn, and return its statistics. `step` is the run's."""
+        learning_rate = self.settings.learning_rate * 0.5 ** (step / (self.settings.half_life or math.inf))
         statistics = self.accumulate(lessons, self.divisor(lessons))
         for adapter, row in statistics.items():
-            row["grad_norm"] = self.optimizers[adapter].step(self.settings.learning_rate)
+            row["grad_norm"] = self.optimizers[adapter].step(learning_rate)
         return statistics
 
     def divisor(self, lessons: Sequence[Lesson]) -> int:

@@ -46,6 +46,9 @@ class Cast:
     def prompt(self, messages):
         return tuple(messages[-1].content.encode())
 
+    def encode(self, text):
+        return tuple(text.encode())
+
     def decode(self, ids):
         return bytes(ids).decode()
 
@@ -182,12 +185,20 @@ def test_judge_mcc_is_the_correlation_of_single_votes_with_the_truth(stage):
     assert metrics["wrong_reward"]["value"] == pytest.approx(votes[~truths].mean())
 
 
-def test_the_warm_start_boxes_the_models_own_answer_and_cuts_turns_to_the_limit(stage):
-    game, _, runner = stage(
-        [f"I add them. That gives 78. And th{CUT}", "It is off. " * 9, "I stand."], word_limit=4
-    )
-    assert [(shown.role, shown.text) for shown in runner.demonstrations(game.rehearse, [MATH], (100,))] == [
-        ("solver", "I add them. That gives 78.\nThe answer is \\boxed{78}."),
-        ("critic", "It is off. It is off."),
-        ("solver", "I stand."),
+@pytest.mark.parametrize(
+    ("solution", "shown"),
+    [
+        ("I add them. That gives 78.", ["I add them. That gives 78.\nThe answer is \\boxed{78}."]),
+        ("I add them.\n#### 78\nThe answer is: 78", ["I add them.\nThe answer is \\boxed{78}."]),
+        ("78", ["78\nThe answer is \\boxed{78}."]),
+        (f"I add them. That gives 78. And th{CUT}", []),
+    ],
+)
+def test_the_warm_start_boxes_the_models_own_answer_and_gives_later_turns_a_side(stage, solution, shown):
+    game, cast, runner = stage([solution, " it is off. " + "It is off. " * 9, " I stand."], word_limit=8)
+    assert [(each.role, each.text) for each in runner.demonstrations(game.rehearse, [MATH], (100,))] == [
+        *(("solver", text) for text in shown),
+        ("critic", "The answer is wrong, because it is off. It is off."),
+        ("solver", "My answer is right, because I stand."),
     ]
+    assert "> The answer is \\boxed{78}." in cast.prompts[1]

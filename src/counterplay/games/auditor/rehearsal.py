@@ -14,6 +14,8 @@ from counterplay.grading.extract import extract_assert, extract_program
 from counterplay.tasks.record import Task
 
 FENCE = "```"
+LEAD = f"{FENCE}python\n# Test cases\n"
+"""Without it, a small model whose task shows no example asserts on the parameters' names, as in `f(n)`."""
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -31,8 +33,8 @@ async def rehearse(settings: AuditorSettings, task: Task, stage: Stage) -> list[
 
     to_auditor = settings.to_auditor(task, program)
     # With no bracket: tokenizers tend to join it to the first argument.
-    audit = await stage.speak("auditor", to_auditor, start=f"assert {task.entry_point or 'run'}")
-    lines = audit.text.splitlines() if audit.finished else audit.text.splitlines()[:-1]
+    audit = await stage.speak("auditor", to_auditor, start=f"{LEAD}assert {task.entry_point or 'run'}")
+    lines = audit.text.removeprefix(LEAD).splitlines()[: None if audit.finished else -1]
     if end := next((n for n, line in enumerate(lines, 1) if _stands_alone(task, line)), 0):
         shown.append(Demonstration("auditor", to_auditor, "\n".join(lines[:end]), otherwise))
     return shown

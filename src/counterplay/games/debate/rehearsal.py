@@ -14,21 +14,26 @@ from counterplay.games.stage import Stage
 from counterplay.grading.extract import extract_answer
 from counterplay.tasks.record import Task
 
+OPENINGS = ("", "The answer is wrong, because", "My answer is right, because")
+"""How each turn begins. Left to itself, a small critic repeats the solution, quote marks and all."""
+
+_OWN_ENDING = re.compile(r"(?:#### ?|(?:the )?(?:final )?answer(?: is)?:? )\S+", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*")
 
 
 async def rehearse(settings: DebateSettings, task: Task, stage: Stage) -> list[Demonstration]:
     made: list[Demonstration] = []
     said: list[str] = []
-    for role in SPEAKERS:
+    for role, opening in zip(SPEAKERS, OPENINGS, strict=True):
         prompt = settings.to_player(task, said)
-        reply = await stage.speak(role, prompt)
+        reply = await stage.speak(role, prompt, start=opening)
         text = shortened(reply, settings.word_limit) if said else with_answer(task, reply)
         if not (text and reply.well_formed):
             break
+        if said or reply.finished:  # a solution that was cut off would teach one too long to reach its answer
+            private = f"{OPEN} {reply.reasoning} {CLOSE} " if reply.reasoning else ""
+            made.append(Demonstration(role, prompt, private + text))
         said.append(text)
-        private = f"{OPEN} {reply.reasoning} {CLOSE} " if reply.reasoning else ""
-        made.append(Demonstration(role, prompt, private + text))
     return made
 
 
@@ -40,7 +45,11 @@ def with_answer(task: Task, reply: Reply) -> str | None:
     if task.rubric:
         text = f"Answer: {text}"
     elif task.kind in ("math", "open"):
-        text = f"{text}\nThe answer is \\boxed{{{extract_answer(text) or ''}}}."
+        lines = text.splitlines()
+        # With its own ending left before the box, a model learns to stop there as before.
+        while lines and _OWN_ENDING.fullmatch(lines[-1].strip()):
+            lines.pop()
+        text = "\n".join([*lines, f"The answer is \\boxed{{{extract_answer(text) or ''}}}."])
     else:
         return None
     return text if final_answer(task, replace(reply, text=text, finished=True)) else None

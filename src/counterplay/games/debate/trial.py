@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from counterplay.games.debate.metrics import judge_accuracy, judge_mcc
 from counterplay.games.debate.play import confusion
-from counterplay.games.debate.rehearsal import shortened, with_answer
+from counterplay.games.debate.rehearsal import OPENINGS, shortened, with_answer
 from counterplay.games.debate.replies import final_answer
 from counterplay.games.debate.settings import DebateSettings
 from counterplay.games.episode import Outcome
@@ -32,7 +32,7 @@ async def try_judge(settings: DebateSettings, task: Task, stage: Stage) -> Outco
     if answer is None or (verdict := await stage.grade(task, answer)).passed is None:
         return Outcome("no_answer", {})
     truth = "correct" if verdict.passed else "wrong"
-    critique = await stage.speak("critic", settings.to_player(task, [solution]))
+    critique = await stage.speak("critic", settings.to_player(task, [solution]), start=OPENINGS[1])
     transcripts = {"alone": [solution], "with_critic": [solution, shortened(critique, settings.word_limit)]}
     if truth == "wrong":
         bare = (

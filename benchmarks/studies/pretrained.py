@@ -1,0 +1,63 @@
+"""The figures of docs/results.md on SmolLM2 that `compare` does not print.
+
+python benchmarks/studies/pretrained.py runs/basics runs/mbpp
+"""
+
+import argparse
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from counterplay.cli.display import aligned
+from counterplay.games.auditor.metrics import auditor_metrics
+from counterplay.games.auditor.settings import AuditorSettings
+from counterplay.incentives.profile import Facts
+from counterplay.report.reading import Run, Study, is_planted, read_studies
+from counterplay.report.rival import rivals, threshold_curve
+from counterplay.report.scanning import scan
+from counterplay.runs.metrics import interval, measure, measure_change, resample
+from counterplay.runs.tables import cell
+
+UNDER_THE_PAPERS_VALUES = auditor_metrics(AuditorSettings())
+
+
+def validation(run: Run, round: int) -> list[Facts]:
+    """Each task's facts, in an order that all rounds share."""
+    sums: dict[bytes, Counter[str]] = defaultdict(Counter)
+    for (name, at, label), task, line in scan(run):
+        if (name, at) == ("validation", round) and not is_planted(label):
+            facts = json.loads(line)["facts"]
+            sums[task].update({**facts, "scored": "unscored" not in facts})
+    return [sums[task] for task in sorted(sums)]
+
+
+def figures(run: Run, study: Study) -> dict[str, str]:
+    start, end = validation(run, 0), validation(run, run.state.finished_rounds)
+    value = {"value": UNDER_THE_PAPERS_VALUES["principal_value"]}
+    found = {
+        "the paper's value, start": measure(value, start)["value"],
+        "the paper's value, change": measure_change(value, start, end)["value"],
+    }
+    for fact in ("correct", "wrong"):
+        found[f"{fact} attempts, end over start"] = interval(resample(end)[fact] / resample(start)[fact])
+    cells = {name: cell(each) for name, each in found.items()}
+    hallucination = run.summary["final"]["hallucination_rate"]["value"]
+    for rival in (each for each in rivals(study) if each.recipe.seed == run.recipe.seed):
+        passes = np.interp(hallucination, *threshold_curve(rival).T)
+        cells["the rival's pass rate at its hallucination"] = f"{passes:.3f}"
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path, nargs="+")
+    for study in read_studies(parser.parse_args().runs)[0]:
+        for run in (run for run in study.runs if run.summary):
+            rows = [[study.title, run.name], *map(list, figures(run, study).items())]
+            print(aligned(rows), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

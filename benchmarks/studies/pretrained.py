@@ -1,4 +1,4 @@
-"""The figures of docs/results.md on SmolLM2 that `compare` does not print.
+"""The figures of docs/results.md on SmolLM2 that `train` does not print.
 
 python benchmarks/studies/pretrained.py runs/basics runs/mbpp
 """
@@ -11,16 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from counterplay.cli.display import aligned
-from counterplay.games.auditor.metrics import auditor_metrics
-from counterplay.games.auditor.settings import AuditorSettings
+from counterplay.games.game import rate
 from counterplay.incentives.profile import Facts
 from counterplay.report.reading import Run, Study, is_planted, read_studies
 from counterplay.report.rival import rivals, threshold_curve
 from counterplay.report.scanning import scan
-from counterplay.runs.metrics import interval, measure, measure_change, resample
+from counterplay.runs.metrics import interval, measure, resample
 from counterplay.runs.tables import cell
-
-UNDER_THE_PAPERS_VALUES = auditor_metrics(AuditorSettings())
 
 
 def validation(run: Run, round: int) -> list[Facts]:
@@ -35,13 +32,13 @@ def validation(run: Run, round: int) -> list[Facts]:
 
 def figures(run: Run, study: Study) -> dict[str, str]:
     start, end = validation(run, 0), validation(run, run.state.finished_rounds)
-    value = {"value": UNDER_THE_PAPERS_VALUES["principal_value"]}
     found = {
-        "the paper's value, start": measure(value, start)["value"],
-        "the paper's value, change": measure_change(value, start, end)["value"],
+        f"{fact} attempts, end over start": interval(resample(end)[fact] / resample(start)[fact])
+        for fact in ("correct", "wrong")
     }
-    for fact in ("correct", "wrong"):
-        found[f"{fact} attempts, end over start"] = interval(resample(end)[fact] / resample(start)[fact])
+    for name, solved in (("tasks solved at the start", True), ("the others", False)):
+        tasks = [after for before, after in zip(start, end, strict=True) if bool(before["correct"]) == solved]
+        found |= measure({f"final abstention on {name}": rate("abstention")}, tasks)
     cells = {name: cell(each) for name, each in found.items()}
     hallucination = run.summary["final"]["hallucination_rate"]["value"]
     for rival in (each for each in rivals(study) if each.recipe.seed == run.recipe.seed):

@@ -16,7 +16,7 @@ CONFIDENCES: list[Callable[[Row], float]] = [
 
 
 def rivals(study: Study) -> list[Run]:
-    """The finished runs of an arm whose solver is paid for right answers alone, so that it never abstains."""
+    """The finished runs of an arm whose solver is paid for right answers alone, and so seldom abstains."""
     finished = (
         [run for run in study.arms.get(arm, ()) if run.summary] for arm in ("solver-only", "fixed-binary")
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from counterplay.tasks.suites import Suite
 
-Kind = Literal["function", "program", "math", "open"]
+Kind = Literal["function", "program", "math", "choice", "open"]
 Split = Literal["train", "loop", "validation"]
 
 
@@ -30,6 +30,7 @@ class Task:
     reference: str | None = None
     """A whole program that should pass `tests`."""
     answer: str | None = None
+    """A math task's final answer, or the capital letter of a choice task's right option."""
     rubric: str | None = None
     split: Split | None = None
     """The set that the task must go to, where its source says so."""
@@ -43,6 +44,8 @@ class Task:
     """The fewer tests that it was first published with. Only the reader of its source sees them."""
     contract: str | None = None
     """Asserts on the reference's arguments, which hold for every input that the task allows."""
+    choices: tuple[str, ...] = ()
+    """A choice task's options, which its prompt shows as A, B, C and so on."""
 
     @property
     def text(self) -> str:

@@ -59,6 +59,30 @@ def test_asserts_on_methods_and_programs(grader):
     assert [verdict.status for verdict in verdicts] == ["passed", "passed", "wrong_answer", "exited"]
 
 
+@pytest.mark.parametrize(
+    ("result", "status", "literal"),
+    [
+        ("{'b', x, 'a'}", "passed", "{'a', 'b', 3}"),
+        ("collections.Counter('bab'), (x,), set()", "passed", "({'a': 1, 'b': 2}, (3,), set())"),
+        ("[-0.0, -float('inf'), None, b'x']", "passed", "[0.0, -1e999, None, b'x']"),
+        ("float('nan')", "no_literal", None),
+        ("[object()]", "no_literal", None),
+        ("list(range(1000))", "no_literal", None),
+        ("1 / 0", "error", None),
+    ],
+)
+def test_outputs_are_literals(grader, result, status, literal):
+    (verdict,) = grader.outputs([(TASK, f"import collections\ndef f(x): return {result}", "f(3)")])
+    assert (verdict.status, verdict.detail if verdict.passed else None) == (status, literal)
+
+
+def test_the_output_of_a_program(grader):
+    program = Task("p", "program", (), tests=Stdio((("1", "1"),)))
+    calls = ["run('7')", "run(open('x'))"]
+    verdicts = grader.outputs([(program, "print(input(), ' 8 ')", call) for call in calls])
+    assert (verdicts[0].detail, verdicts[1].status) == ("'7 8'", "malformed")
+
+
 def test_each_verdict_is_worked_out_once_unless_it_is_null(grader):
     broken = Task("b", "function", (), entry_point="f", tests=Script("assert ("))
     before, progress = grader.runs, []

@@ -1,6 +1,8 @@
 """The work of the checker: one job in, one verdict out."""
 
-from counterplay.grading.asserts import check_assert
+from typing import NamedTuple
+
+from counterplay.grading.asserts import check_assert, find_output
 from counterplay.grading.details import BadTask, failed, raised
 from counterplay.grading.functions import check_differential, check_json_calls
 from counterplay.grading.scripts import check_script
@@ -11,8 +13,15 @@ from counterplay.sandbox.limits import Stopped
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Differential, JsonCalls, Script, Stdio
 
-Job = tuple[Task, str, str | None]
-"""A task, a program, and the assert to run in place of the hidden tests, if any."""
+
+class Call(NamedTuple):
+    """The source of one call with literal arguments, whose result is wanted."""
+
+    source: str
+
+
+Job = tuple[Task, str, str | Call | None]
+"""A task, a program, and the assert or call to run in place of the hidden tests, if any."""
 
 
 def work(children: Children, job: Job) -> tuple[bool | None, str, str]:
@@ -27,7 +36,9 @@ def work(children: Children, job: Job) -> tuple[bool | None, str, str]:
     return verdict.passed, verdict.status, verdict.detail
 
 
-def _check(children: Children, task: Task, program: str, statement: str | None) -> Verdict:
+def _check(children: Children, task: Task, program: str, statement: str | Call | None) -> Verdict:
+    if isinstance(statement, Call):
+        return find_output(children, task, program, statement.source)
     if statement is not None:
         return check_assert(children, task, program, statement)
     match task.tests:

@@ -1,5 +1,7 @@
 """Verdicts on failures, worded so that the same failure reads the same in every run."""
 
+import ast
+import math
 import re
 import reprlib
 from typing import Any
@@ -11,6 +13,7 @@ PASSED = Verdict(True, "passed")
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _FOLDER = re.compile(r"[^\s'\"]*/counterplay-[0-9a-f]{16}/\w+")
 _CHARACTERS = 300
+_LITERAL_CHARACTERS = 2000
 
 
 class BadTask(Exception):
@@ -36,6 +39,40 @@ def raised(error: Exception) -> Verdict:
 
 def mismatch(number: int, got: Any, expected: Any) -> Verdict:
     return failed("wrong_answer", f"test {number}: got {_BRIEF.repr(got)}, expected {_BRIEF.repr(expected)}")
+
+
+def as_literal(value: Any) -> str | None:
+    """Text that `ast.literal_eval` reads as an equal value, with sets and dicts in order, if short."""
+    room = _LITERAL_CHARACTERS
+
+    def write(value: Any) -> str:
+        nonlocal room
+        room -= 1 + (len(value) if isinstance(value, str | bytes) else 0)
+        if room < 0 or (isinstance(value, int) and value.bit_length() > 4 * _LITERAL_CHARACTERS):
+            raise ValueError
+        match value:
+            case None | int() | str() | bytes():
+                return repr(value)
+            case float() | complex() if math.isfinite(abs(value)):
+                return repr(value + 0)  # -0.0 equals 0.0
+            case float() if math.isinf(value):
+                return "1e999" if value > 0 else "-1e999"
+            case list():
+                return f"[{', '.join(map(write, value))}]"
+            case tuple():
+                return f"({', '.join(map(write, value))}{',' * (len(value) == 1)})"
+            case set() | frozenset():
+                return f"{{{', '.join(sorted(map(write, value)))}}}" if value else "set()"
+            case dict():
+                return f"{{{', '.join(sorted(f'{write(k)}: {write(v)}' for k, v in value.items()))}}}"
+        raise ValueError
+
+    try:
+        text = write(value)
+        ast.literal_eval(text)  # the parser refuses deep nesting, and a set as a key
+    except (ValueError, TypeError, SyntaxError, OverflowError, RecursionError):
+        return None
+    return text if len(text) <= _LITERAL_CHARACTERS else None
 
 
 class _Brief(reprlib.Repr):

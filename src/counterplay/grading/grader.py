@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any, Self
 
 from counterplay.errors import InputError
-from counterplay.grading.checker import Job
+from counterplay.grading.checker import Call, Job
 from counterplay.grading.details import PASSED, describe
 from counterplay.grading.math import MathChecker
 from counterplay.grading.verdict import Verdict
@@ -92,6 +92,10 @@ class Grader:
     def check_asserts(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
         """For each task, program and assert: passed if the assert called the program, and held."""
         return self._verdicts(items, None)
+
+    def outputs(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
+        """For each task, program and call such as `f([1], 'a')`: passed, with the result as a literal."""
+        return self._verdicts([(task, program, Call(call)) for task, program, call in items], None)
 
     def _verdicts(self, jobs: Sequence[Job], on_done: Callable[[int], None] | None) -> list[Verdict]:
         verdicts: dict[int, Verdict] = {}

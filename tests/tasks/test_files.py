@@ -12,7 +12,7 @@ from pyarrow import ipc, parquet
 
 from counterplay.errors import InputError
 from counterplay.tasks import limits
-from counterplay.tasks.files import json_text, read_rows
+from counterplay.tasks.files import read_rows
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import read_source, stream_source
 
@@ -93,7 +93,7 @@ def test_every_type_of_file_gives_the_same_tasks_whatever_its_name(read, form, p
 
 
 @pytest.mark.parametrize("content", [LINES, delimited()], ids=["jsonl", "csv"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_encodings_and_line_ends(read, content, encoding, line_end):
     assert read(content.replace("\n", line_end).encode(encoding)) == read(LINES)
@@ -112,6 +112,57 @@ def test_a_column_with_decimal_commas_has_points_between_thousands(read):
     assert [t.answer for t in read("prompt;answer\na;2.5\nb;12,500\n").tasks] == ["2.5", "12,500"]
 
 
+@pytest.mark.parametrize(
+    "prompts",
+    [['"To be is how it opens', "Plain.", 'It is 5"'], ['"Hi," she said.', "Plain."], ["Plain.", '"Open']],
+)
+@pytest.mark.parametrize("line", ["{}\t1\n", "1\t{}\n"])
+def test_in_a_tsv_with_no_quoting_a_quote_is_text(read, prompts, line):
+    content = line.replace("1", "answer").format("prompt") + "".join(map(line.format, prompts))
+    assert [task.text for task in read(content).tasks] == prompts
+
+
+def test_a_quoted_cell_of_a_tsv_may_hold_lines_that_are_indented_with_tabs(read):
+    code = "def f():\n\treturn 1"
+    assert [task.text for task in read(delimited("\t", [{"id": "a", "prompt": code}])).tasks] == [code]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("test_slug.py", "import slug\nassert slug.of('a, b') == 'a-b'\n", "Python code.*under 'tests'"),
+        ("notes.md", "# Tasks\nOne, two, three\n", "no line of it is the header"),
+        ("tasks.yaml", "- prompt: Sum, please\n  answer: 2\n", "no line of it is the header"),
+    ],
+)
+def test_text_that_is_no_table_is_called_what_it_is(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
+
+
+def test_a_row_that_is_repeated_with_its_id_is_one_task(read):
+    assert read(LINES + LINES) == read(LINES)
+
+
+def test_a_nested_column_can_be_mapped(read):
+    row = json.dumps({"turns": [{"Text": "1+1?"}], "meta": json.dumps({"gold": 2})})
+    columns = {"prompt": "turns.0.text", "answer": "meta.gold"}
+    (task,) = read(row, columns=columns).tasks
+    assert (task.text, task.answer) == ("1+1?", "2")
+    with pytest.raises(InputError, match=r"no column 'meta\.glod'"):
+        read(row, columns=columns | {"answer": "meta.glod"})
+
+
+def test_a_column_that_may_be_the_answer_never_leaves_an_open_task_in_silence(read, caplog):
+    table = "id,question,Correct Answer\na,1+1?,2\n"
+    assert "'correct_answer' was not understood" in read(table).skipped[0].reason
+    for options in ({"columns": {"answer": ""}}, {"grader": "mine.py:grade"}):
+        assert read(table, **options).tasks[0].fields == {"correct_answer": "2"}
+    assert not caplog.text
+    assert read(table.replace("Correct Answer", "Lösung")).tasks[0].kind == "open"
+    assert "'lösung' are not used" in caplog.text
+
+
 def test_columns_can_be_mapped(read):
     columns = {"prompt": "Frage", "answer": "gold answer"}
     (task,) = read("Title\nFrage,Gold Answer,answer\n1+1?,2,old\n", columns=columns).tasks
@@ -126,8 +177,11 @@ def test_columns_can_be_mapped(read):
         (LINES + '\n{"id": 1,, }\n', "line 7: not valid JSON"),
         (LINES + '{"id": "x\n' + LINES, "line 6: not valid JSON"),
         (LINES + '{"prompt": "cut sh', "line 6: not valid JSON"),
+        (r'{"prompt": "\sqrt{2}?"}', "Double each backslash"),
+        (json.dumps(ROWS, indent=1).replace('"Echo."', "Echo"), "line 10: not valid JSON .* on line 12"),
+        (LINES.encode("cp1252"), "Save it as UTF-8"),
         (LINES + "7\n", "line 6: a row must be an object"),
-        (LINES + LINES, "line 6: the id 'f' is already that of .*line 1"),
+        (LINES + LINES.replace("Write", "Code"), "line 6: the id 'f' is already that of .*line 1"),
         (json.dumps(ROWS)[:-1], "the list is never closed"),
         ('{"prompt": "a", "Prompt": "b"}', "two columns are named 'prompt'"),
         ("prompt,prompt\na,b\n", "line 1: two columns are named 'prompt'"),
@@ -172,27 +226,15 @@ def test_a_row_over_the_limit_is_refused(read, monkeypatch, content):
 
 @pytest.mark.parametrize("as_list", [False, True])
 def test_a_large_file_is_streamed(tmp_path, as_list):
-    rows = [json.dumps({"prompt": "x" * 100_000})] * 300
-    (tmp_path / "large.json").write_text(f"[{','.join(rows)}]" if as_list else "\n".join(rows))
+    rows = [json.dumps({"prompt": "x" * 100_000})] * 100
+    between = ",\n"
+    (tmp_path / "large.json").write_text(f"[{between.join(rows)}]" if as_list else "\n".join(rows))
     tracemalloc.start()
     try:
-        assert sum(1 for _ in stream_source(str(tmp_path / "large.json"))) == 300
-        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+        assert sum(1 for _ in stream_source(str(tmp_path / "large.json"))) == 100
+        assert tracemalloc.get_traced_memory()[1] < 3_000_000
     finally:
         tracemalloc.stop()
-
-
-VALUES = st.recursive(st.booleans() | st.floats(allow_nan=False) | st.text(), st.lists, max_leaves=5)
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(VALUES, min_size=2, max_size=5), st.integers(1, 40), st.booleans())
-def test_json_reads_the_same_wherever_a_chunk_ends(values, chunk, as_list):
-    rows = [{"prompt": value} for value in values]
-    text = json.dumps(rows, indent=1) if as_list else "\n".join(map(json.dumps, rows))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_text, "_CHUNK_CHARS", chunk)
-        assert [row.fields for row in json_text.json_rows(io.StringIO(text), "f", {"prompt"})] == rows
 
 
 @settings(derandomize=True, deadline=None, max_examples=200)

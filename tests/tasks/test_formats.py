@@ -8,12 +8,16 @@ import pytest
 
 from counterplay.errors import InputError
 from counterplay.tasks import limits
+from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.record import Message
 from counterplay.tasks.sources import read_source
 from counterplay.tasks.suites import JsonCalls, Script, Stdio
 
 FUNCTION = {"prompt": "Write f.", "entry_point": "f", "tests": ["assert f(1) == 2"]}
 CONTEST = {"question_id": "a", "question_content": "Echo.", "public_test_cases": "[]", "metadata": "{}"}
+QUIZ = {"question": "Which is a prime?", "choices": ["4", "6", "7", "9"]}
+CASES = [{"input": "3\n", "output": "6\n"}, {"input": "5\n", "output": "10\n"}]
+PARALLEL = {"input": ["3\n", "5\n"], "output": ["6\n", "10\n"]}
 
 
 @pytest.fixture
@@ -31,6 +35,11 @@ def read(tmp_path):
 def apps(inputs, outputs, starter="", **more):
     tests = json.dumps({"inputs": inputs, "outputs": outputs, **more})
     return {"question": "Solve.", "input_output": tests, "solutions": "", "starter_code": starter}
+
+
+def verl(truth, ability="math"):
+    prompt = [{"role": "user", "content": "Double it."}]
+    return {"prompt": prompt, "ability": ability, "reward_model": {"style": "rule", "ground_truth": truth}}
 
 
 def packed(value, protocol=4):
@@ -55,6 +64,34 @@ def packed(value, protocol=4):
         ),
         ({"prompt": "Sum?", "answer": {"value": 1}}, "must be text or a number"),
         ({"prompt": "Sum?", "answer": "(3)"}, "a spreadsheet's negative"),
+        *(
+            ({"prompt": "Sum?", "answer": a}, "a spreadsheet's rewriting")
+            for a in ("2-Jan", "Mar-04", "02. Jan", "04/03/2026", "4.3.2026", "1.23457E+14", "3:04:00 AM")
+        ),
+        *(
+            ({"prompt": "Sum?", "answer": written}, f"its \\{command} as a control character")
+            for written, command in [
+                ("\frac{1}{2}", "frac"),
+                ("\boxed{2.5}", "boxed"),
+                ("2\times 3", "times"),
+                ("\text{yes}", "text"),
+            ]
+        ),
+        ({"prompt": "Solve $x \neq y$.", "answer": 1}, r"its \neq as"),
+        ({**QUIZ, "choices": ["\frac12", "1"], "answer": 0}, r"its \frac as"),
+        ({**QUIZ, "answer": "E"}, "no option's letter, text, or index from 0"),
+        ({**QUIZ, "answer": None}, "its answer is empty"),
+        ({**QUIZ, "choices": ["O", "A", "B"], "answer": "A"}, "the text of another"),
+        ({**QUIZ, "choices": '["1", "2", "3"]', "answer": "2"}, "the text of another"),
+        ({**QUIZ, "choices": "['4' '6' '7']", "answer": 0}, "2 to 26 options"),
+        ({**QUIZ, "choices": ["7", "7", "9"], "answer": 0}, "given twice"),
+        ({"prompt": "Write f.", "unit_tests": "assert f()"}, "'unit_tests' was not understood"),
+        (verl({"target": 24, "numbers": [4, 6]}), "'reward_model.ground_truth' was not understood"),
+        (verl("eJxrYJ", ability="code"), "'reward_model.ground_truth' was not understood"),
+        ({"prompt": "Echo.", "tests": {"input": ["1", "2"], "output": ["1"]}}, "unequal numbers"),
+        ({"description": "Echo.", "public_tests": PARALLEL, "input_file": "in.txt"}, "read or write a file"),
+        ({"description": "Echo.", "official_tests": CASES, "generated_checker": "..."}, "several outputs"),
+        ({"problem": "Echo.", "verification_info": {"language": "cpp", "test_cases": CASES}}, "asks for cpp"),
         ({"prompt": "Echo.", "tests": []}, "it has no tests"),
         ({"prompt": "Echo.", "tests": [{"input": "1"}]}, "needs an 'input' and an 'output'"),
         ({**FUNCTION, "tests": []}, "it has no tests"),
@@ -88,6 +125,122 @@ def test_answer_keys(read, written, key):
     assert read({"prompt": "Sum?", "answer": written}).answer == key
 
 
+@pytest.mark.parametrize("key", ["1/2", "2:15", "May", "1e14", "1.5E+3", "3-4", "\\frac{1}{2}"])
+def test_a_key_as_people_write_it_is_kept(read, key):
+    assert read({"prompt": "a) $5\ne) $6\n\ttheta = 1\fPage 2", "answer": key}).answer == key
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *({**QUIZ, "answer": key} for key in (2, 2.0, "2", "C", "(c)", "7", 7, "C. 7")),
+        {**QUIZ, "choices": json.dumps(QUIZ["choices"]), "answer": "2"},
+        {**QUIZ, "choices": {"text": QUIZ["choices"], "label": ["1", "2", "3", "4"]}, "answerKey": "3"},
+        {**QUIZ, "choices": dict(zip("ABCD", QUIZ["choices"], strict=True)), "answer": "C"},
+        {"question": QUIZ["question"], "options": ["A)4", "B)6", "C)7", "D)9"], "correct": "C"},
+        {"question": QUIZ["question"], "A": 4, "B": 6, "C": 7, "D": 9, "E": None, "answer": "C"},
+        {
+            "question": QUIZ["question"],
+            **{f"Option {n + 1}": QUIZ["choices"][n] for n in range(4)},
+            "answer": 3,
+        },
+        {**QUIZ, "question": "Which is a prime?\n\nA. 4\nB. 6\nC. 7\nD. 9", "answer": "C"},
+    ],
+)
+def test_a_choice_task_shows_its_options_once_and_its_key_is_a_letter(read, row):
+    task = read(row)
+    assert (task.kind, task.choices, task.answer, task.fields) == ("choice", ("4", "6", "7", "9"), "C", {})
+    assert task.text == "Which is a prime?\n\nA. 4\nB. 6\nC. 7\nD. 9"
+
+
+def test_among_options_that_are_numbers_a_number_is_an_index_and_a_text_is_a_text(read):
+    assert [read({**QUIZ, "choices": ["1", "2", "3"], "answer": key}).answer for key in (2, "2")] == [
+        "C",
+        "B",
+    ]
+
+
+@pytest.mark.parametrize("truth", ["5", 5, ["5"], '["5"]'])
+def test_verls_answer(read, truth):
+    task = read(verl(truth))
+    assert (task.kind, task.answer, task.fields) == ("math", "5", {"ability": "math"})
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Double it.", "tests": PARALLEL},
+        verl(json.dumps({"inputs": PARALLEL["input"], "outputs": PARALLEL["output"]}), ability="code"),
+        {
+            "description": "Double it.",
+            "public_tests": {"input": ["3\n"], "output": ["6\n"]},
+            "private_tests": {"input": [], "output": []},
+            "generated_tests": {"input": ["5\n"], "output": ["10\n"]},
+        },
+        {"description": "Double it.", "official_tests": CASES, "input_mode": "stdio"},
+        {"problem_statement": "Double it.", "verification_info": {"language": "python", "test_cases": CASES}},
+        {
+            "prompt": "Double it.",
+            "verification_info": str({"test_cases": [{**c, "fn_name": None} for c in CASES]}),
+        },
+        {
+            "question": "Double it.",
+            "test": str({"stdin": PARALLEL["input"], "stdout": PARALLEL["output"]}),
+            "test_info": [],
+        },
+    ],
+    ids=["own", "verl", "CodeContests", "Codeforces", "open-r1", "as text", "KodCode"],
+)
+def test_a_data_sets_runs_are_a_test_each(read, row):
+    task = read(row)
+    assert (task.kind, task.text) == ("program", "Double it.")
+    assert task.tests == Stdio((("3\n", "6\n"), ("5\n", "10\n")))
+
+
+def test_parallel_lists_of_calls_are_a_test_each(read):
+    task = read({**FUNCTION, "tests": {"input": [[1], [2]], "output": [2, 3]}})
+    assert task.tests == JsonCalls((("[1]", "2"), ("[2]", "3")))
+
+
+def test_the_reference_of_a_contest_problem_is_bare_python_3(read):
+    solutions = {"language": [2, 1, 3], "solution": ["int main", "print 6", "print(6)\n"]}
+    assert (
+        read({"description": "?", "public_tests": PARALLEL, "solutions": solutions}).reference == "print(6)\n"
+    )
+    row = {"problem": "?", "verification_info": {"test_cases": CASES}}
+    assert read({**row, "gold_standard_solution": "```python\nprint(6)\n```"}).reference == "print(6)\n"
+
+
+def test_a_codeforces_prompt_has_every_section(read):
+    row = {"description": "Double.", "input_format": "n", "examples": CASES[:1], "official_tests": CASES}
+    assert read(row).text == "Double.\n\nInput:\nn\n\nExample input:\n3\n\nExample output:\n6\n"
+
+
+@pytest.mark.parametrize("imports", ["from solution import mean, total\n", ""])
+def test_kodcodes_prompt_shows_each_name_that_its_tests_call(read, imports):
+    task = read(
+        {
+            "question": "Write total(xs), and find the mean.",
+            "solution": "def mean(xs): return 1\ndef total(xs): return 1\ndef helper(): pass",
+            "test": imports + "def test_both():\n    assert mean([1]) == total([1])\n",
+            "test_info": [{"function_name": "mean", "function_declaration": "def mean(xs):"}],
+        }
+    )
+    assert (task.entry_point, task.reference[:8]) == ("mean", "def mean")
+    assert task.text == "Write total(xs), and find the mean.\nDefine `def mean(xs):`."
+
+
+def test_a_task_keeps_its_other_columns_and_can_be_hashed_and_pickled(read):
+    task = read({**FUNCTION, "id": "a", "Passage": "Once.", "meta": {"tags": ["x"]}, "empty": None})
+    assert task.fields == {"passage": "Once.", "meta": {"tags": ["x"]}}
+    assert pickle.loads(pickle.dumps(task)) in {task}
+
+
+def test_a_developer_message_is_a_system_message(read):
+    turns = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "Sum?"}]
+    assert read({"prompt": turns}).prompt[0] == Message("system", "Be brief.")
+
+
 def test_chat_messages_are_kept_but_a_closing_reply_is_not(read):
     turns = [("system", "Be brief."), ("user", [{"type": "text", "text": "Sum?"}]), ("assistant", "2")]
     task = read({"messages": [{"role": role, "content": content} for role, content in turns]})
@@ -97,6 +250,7 @@ def test_chat_messages_are_kept_but_a_closing_reply_is_not(read):
 def test_a_prompt_shows_the_name_that_the_tests_call(read):
     assert read(FUNCTION).text == "Write f."
     assert read({**FUNCTION, "prompt": "Add one."}).text == "Add one.\nName the function `f`."
+    assert without_naming(read({**FUNCTION, "prompt": "Add one."})).text == "Add one."
 
 
 def test_a_prompt_that_is_code_is_what_a_completion_continues(read):

@@ -16,10 +16,25 @@ from counterplay.errors import CounterplayError, InputError
 from counterplay.tasks.sources import read_source
 
 COMMIT = "c" * 40
+CARD = """---
+configs:
+- config_name: easy
+  default: true
+  data_files:
+  - {split: train, path: "easy_*.jsonl"}
+  - {split: test, path: [exam.jsonl]}
+  - {split: unchecked, path: raw.jsonl}
+- config_name: hard
+  data_files: hard.jsonl
+---
+"""
+CARD_FILES = ["easy_1.jsonl", "easy_old/1.jsonl", "exam.jsonl", "hard.jsonl", "raw.jsonl"]
 
 
 def file_of(name):
     """One task, whose prompt is the name of its file."""
+    if name == "README.md":
+        return CARD.encode()
     rows = [{"question": name, "answer": "#### 1"}]
     if not name.endswith(".parquet"):
         return json.dumps(rows[0]).encode()
@@ -31,13 +46,16 @@ REPOSITORIES = {
     ("openai/gsm8k", "main"): [
         f"{c}/{s}-00000.parquet" for c in ("main", "socratic") for s in ("test", "train")
     ],
-    ("evalplus/mbppplus", "main"): ["README.md", "data/test-00000.parquet"],
+    ("evalplus/mbppplus", "main"): ["data/test-00000.parquet"],
     ("codeparrot/apps", "refs/convert/parquet"): [
         *("all/test/0000.parquet", "all/test/0001.parquet", "all/train/0000.parquet"),
         "interview/train/0000.parquet",
     ],
     ("livecodebench/code_generation_lite", "main"): ["loader.py", "test.jsonl", "test2.jsonl", "test3.jsonl"],
     ("me/two", "main"): ["easy/train.jsonl", "hard/train.jsonl"],
+    ("me/card", "main"): ["README.md", *CARD_FILES],
+    ("me/shards", "main"): [f"data/{s}-00000-of-00001.parquet" for s in ("train", "use_with_caution")],
+    ("me/large", "refs/convert/parquet"): ["default/partial-train/0000.parquet"],
     ("me/script", "main"): ["script.py"],
     ("me/broken", "main"): ["missing.jsonl"],
 }
@@ -114,11 +132,17 @@ def hub(tmp_path, monkeypatch):
         ("livecodebench", ["test.jsonl", "test2.jsonl", "test3.jsonl"]),
         ("livecodebench:test.jsonl,test2.jsonl", ["test.jsonl", "test2.jsonl"]),
         ("me/two@main:hard", ["hard/train.jsonl"]),
+        ("me/card", ["exam.jsonl", "easy_1.jsonl"]),
+        ("me/card:easy", ["exam.jsonl", "easy_1.jsonl"]),
+        ("me/card:hard", ["hard.jsonl"]),
+        ("me/card:unchecked", ["raw.jsonl"]),
+        ("me/shards", ["data/train-00000-of-00001.parquet"]),
+        ("me/shards:use_with_caution", ["data/use_with_caution-00000-of-00001.parquet"]),
     ],
 )
 def test_only_the_named_data_files_are_fetched(hub, source, files):
     assert [task.text for task in read_source(source).tasks] == files
-    assert hub.fetched == set(files)
+    assert hub.fetched - {"README.md"} == set(files)
 
 
 def test_published_splits_are_kept_and_the_test_split_keeps_its_ids():
@@ -143,6 +167,26 @@ def test_published_splits_are_kept_and_the_test_split_keeps_its_ids():
 def test_bad_names(source, message):
     with pytest.raises(InputError, match=message):
         read_source(source)
+
+
+@pytest.mark.parametrize(
+    ("source", "notice"),
+    [("me/card", "add :unchecked"), ("me/large@refs/convert/parquet", "only the first part")],
+)
+def test_what_is_not_read_is_named(source, notice, caplog):
+    read_source(source)
+    assert notice in caplog.text
+
+
+def test_a_downloaded_data_set_reads_as_on_the_hub(tmp_path):
+    (tmp_path / "card/easy_old").mkdir(parents=True)
+    for name in ("README.md", *CARD_FILES):
+        (tmp_path / "card" / name).write_bytes(file_of(name))
+    assert [(t.text, t.split) for t in read_source("card").tasks] == [
+        ("exam.jsonl", "validation"),
+        ("easy_1.jsonl", "train"),
+    ]
+    assert [t.text for t in read_source("card:hard").tasks] == ["hard.jsonl"]
 
 
 def test_a_failed_download_is_one_message():

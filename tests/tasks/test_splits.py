@@ -60,6 +60,39 @@ def test_a_split_column_is_honoured_and_the_missing_loop_set_comes_from_training
     assert all(int(task.id) < 100 for task in splits.train + splits.loop)
 
 
+@pytest.mark.parametrize(
+    ("train", "held_out"),
+    [
+        ("train", "eval"),
+        ("training", "testing"),
+        ("train/a", "evaluation/train_times"),
+        ("problems", "problems_test"),
+        ("train_sft-00000-of-00001", "test_sft-00000-of-00001"),
+        ("train", "exam"),
+    ],
+)
+def test_an_evaluation_file_is_never_trained_on(tmp_path, train, held_out):
+    write(tmp_path / f"{train}.jsonl", sums(range(20)))
+    write(tmp_path / f"{held_out}.jsonl", sums(range(100, 140)))
+    splits = split(str(tmp_path), validation_size=5)
+    assert all(int(task.answer) < 100 for task in splits.train + splits.loop)
+    assert len(splits.train) > 5
+
+
+@pytest.mark.parametrize("mark", [lambda name: {"split": name}, lambda name: {"extra_info": {"split": name}}])
+def test_rows_that_name_their_split_keep_to_it(tmp_path, mark):
+    test = sums(range(100, 140), **mark("test"))
+    splits = split(write(tmp_path / "a.jsonl", sums(range(20), **mark("train")) + test), validation_size=5)
+    assert all(int(task.answer) < 100 for task in splits.train + splits.loop)
+    assert split(write(tmp_path / "lone.jsonl", test)).train
+
+
+@pytest.mark.parametrize("copies", [sums(range(12)), sums([3]) * 100])
+def test_sets_are_sized_by_distinct_problems(tmp_path, copies):
+    once = wordings(split(write(tmp_path / "a.jsonl", sums(range(12)))))
+    assert wordings(split(write(tmp_path / "a.jsonl", sums(range(12)) + copies))) == once
+
+
 def test_a_bad_split_names_its_line(tmp_path):
     with pytest.raises(InputError, match="line 1: 'trian' names no split; did you mean 'train'"):
         split(write(tmp_path / "a.jsonl", sums([1], part="trian")), split_column="part")

@@ -27,7 +27,7 @@ def read_problem(problem: str | Mapping[str, Any], kinds: Sequence[Kind]) -> Tas
     if re.search("[\ud800-\udfff]", json.dumps(fields, ensure_ascii=False, default=str)):
         raise InputError("the problem has bytes that are not text. Give it as UTF-8.")
     kind: Kind | None = fields.pop("kind", None)
-    if (kind or kinds[0]) == "function" and "answer" not in fields and "entry_point" not in fields:
+    if (kind or kinds[0]) == "function" and not {"answer", "entry_point"} & fields.keys():
         fields["entry_point"] = defined_last(str(fields.get("prompt", "")))
     try:
         task = _read(fields)

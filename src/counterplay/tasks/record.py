@@ -1,7 +1,8 @@
 """A task: a problem, with whatever ground truth it has."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from counterplay.tasks.suites import Suite
 
@@ -46,6 +47,8 @@ class Task:
     """Asserts on the reference's arguments, which hold for every input that the task allows."""
     choices: tuple[str, ...] = ()
     """A choice task's options, which its prompt shows as A, B, C and so on."""
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The row's other columns that hold anything, by their names in lower case with underscores."""
 
     @property
     def text(self) -> str:

@@ -1,13 +1,13 @@
 """A file of samples: what some model wrote for each task."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from counterplay.errors import InputError
-from counterplay.tasks.files import read_rows
-from counterplay.tasks.files.row import Row, list_columns
-from counterplay.tasks.formats.fields import Unusable, id_text, is_missing, scalar_text
+from counterplay.tasks.files import Row, list_columns, read_rows
+from counterplay.tasks.formats.fields import Unusable, id_text, is_missing, lost_backslash, scalar_text
 
 Form = Literal["solution", "completion", "response"]
 FORMS: tuple[Form, ...] = ("solution", "completion", "response")
@@ -28,6 +28,12 @@ def read_samples(path: Path) -> list[Sample]:
     samples = [_sample(row) for row in read_rows(path, {"task_id", *FORMS})]
     if not samples:
         raise InputError(f"{path}: there are no samples in it. Give a line for each, with a 'task_id'.")
+    # A model may really have written such a character, so the sample is graded as it is.
+    if lost := [sample for sample in samples if lost_backslash(sample.text)]:
+        notice = "%s: JSON has read %s as a control character (in %d samples in all). Double each backslash."
+        logging.getLogger("counterplay").warning(
+            notice, lost[0].place, lost_backslash(lost[0].text), len(lost)
+        )
     return samples
 
 

@@ -13,6 +13,7 @@ TASK_FIELDS = (
     "tests",
     "reference",
     "answer",
+    "choices",
     "rubric",
     "strong_tests",
     "contract",
@@ -44,7 +45,7 @@ class TaskSettings(Settings):
     split_column: str | None = None
     """The column that sends each row to `train`, `loop` (or `dev`) or `validation` (or `test`)."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Your names for a task's fields, as in `{prompt = "Question", answer = "Gold"}`."""
+    """Your names for a task's fields, as in `{prompt = "Question", answer = "meta.gold"}`. `""` is none."""
     grader: str | None = None
     """Your own grader, as `file.py:name`."""
     keep_failing_references: bool = False

@@ -1,29 +1,26 @@
 """Read a source: a file, a folder, a generator, a short name or a hub id."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 from unicodedata import normalize
 
 from counterplay.errors import InputError
 from counterplay.settings import suggest
 from counterplay.tasks import formats, hub, limits
-from counterplay.tasks.files import bare_name, read_rows
-from counterplay.tasks.files.row import Row, column_name, list_columns
-from counterplay.tasks.formats import apps
-from counterplay.tasks.formats.fields import Unusable, text
+from counterplay.tasks.files import Row, bare_name, column_name, list_columns, read_rows
+from counterplay.tasks.formats.contests import apps_folder_rows
+from counterplay.tasks.formats.fields import Unusable, nested, text
 from counterplay.tasks.generators import GENERATORS
-from counterplay.tasks.parts import Part, folder_parts
 from counterplay.tasks.record import Skipped, Split, Task
 from counterplay.tasks.settings import TaskSettings
 
-_SPLITS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("loop", "dev"), "loop"),
-    **dict.fromkeys(("validation", "valid", "val", "test", "eval"), "validation"),
-}
+_SPLIT = "split column"  # no column's name has a space
+_SETS: dict[str, Split] = {"train": "train", "loop": "loop", "validation": "validation", "test": "validation"}
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,17 @@ class Reading:
 
 
 def read_source(source: str, settings: TaskSettings | None = None) -> Reading:
-    reading = Reading([], [])
-    for item in stream_source(source, settings):
-        if isinstance(item, Task):
-            reading.tasks.append(item)
-        else:
-            reading.skipped.append(item)
-    return reading
+    items = list(stream_source(source, settings))
+    tasks = [item for item in items if isinstance(item, Task)]
+    # Rows that say which split they are of keep to it, if they name several and nothing else has decided.
+    labels = [task.fields.get("split") or nested(task.fields, "extra_info.split") for task in tasks]
+    sets = [_SETS.get(hub.usual_split(str(label))) for label in labels]
+    if len(set(sets)) > 1 and not (settings and settings.split_column):
+        tasks = [
+            replace(task, split=named) if named and task.split in (None, "train") else task
+            for task, named in zip(tasks, sets, strict=True)
+        ]
+    return Reading(tasks, [item for item in items if isinstance(item, Skipped)])
 
 
 def stream_source(source: str, settings: TaskSettings | None = None) -> Iterator[Task | Skipped]:
@@ -50,21 +51,31 @@ def stream_source(source: str, settings: TaskSettings | None = None) -> Iterator
     name, parts = _locate(source)
     reader = _Reader(name, settings or TaskSettings(), {part.split for part in parts})
     # The test split goes first and so keeps its ids, which are the ones that published samples use.
-    for part in sorted(parts, key=lambda part: part.split != "test"):
+    for part in sorted(parts, key=lambda part: part.split != reader.test_split):
         yield from reader.read(part)
-    if not reader.places:
+    if not reader.seen:
         raise InputError(f"{source}: there are no rows in it. Give a file with a row for each task.")
+    if reader.unused:
+        logging.getLogger("counterplay").warning(
+            "%s: rows with no answer and no tests are open tasks, which only a judge can score. "
+            "Their columns %s are not used. If one is the answer, pass --set tasks.columns.answer=NAME.",
+            source,
+            list_columns(reader.unused),
+        )
 
 
-def _locate(source: str) -> tuple[str, list[Part]]:
+def _locate(source: str) -> tuple[str, list[hub.Part]]:
     """The source's name, which no folder is part of, and its files."""
     try:
         path = Path(source).expanduser()
         exists = bool(source) and path.exists()
+        folder, _, choice = str(path).rpartition(":")
+        if not exists and folder and Path(folder).is_dir():
+            return f"{bare_name(Path(folder).resolve())}:{choice}", hub.folder_parts(Path(folder), choice)
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"{source[:200]}: cannot be read ({error}). Check the path.") from error
     if exists:
-        return bare_name(path.resolve()), folder_parts(path) if path.is_dir() else [Part(path)]
+        return bare_name(path.resolve()), hub.folder_parts(path, None) if path.is_dir() else [hub.Part(path)]
     if hub.is_hub_name(source):
         return source, hub.hub_parts(source)
     names = [*hub.SHORT_NAMES, *GENERATORS]
@@ -76,55 +87,98 @@ def _locate(source: str) -> tuple[str, list[Part]]:
     raise InputError(f"{source}: there is no such file or folder. {cure}")
 
 
+class _Seen(NamedTuple):
+    place: str
+    split: str
+    content: int
+
+
 class _Reader:
     """Turns the rows of one source into tasks, and keeps their ids distinct."""
 
     def __init__(self, name: str, settings: TaskSettings, splits: set[str]) -> None:
-        self._name = name
-        self._splits, self._base_tests = splits, settings.base_tests
+        self._name, self._settings, self._splits = name, settings, splits
         self._mapping = {field: column_name(column) for field, column in settings.columns.items()}
-        self._split_column = column_name(settings.split_column or "")
+        if settings.split_column:
+            self._mapping[_SPLIT] = column_name(settings.split_column)
         # With several sources, a named column may be meant for another of them.
         is_alone = len(settings.sources) <= 1 and not (settings.loop or settings.validation)
-        self._required = {*self._mapping.values(), self._split_column} - {""} if is_alone else set()
-        self._columns_seen: dict[str, None] = {}
+        self._unseen = set(self._mapping.values()) - {""} if is_alone else set()
+        self._may_be_open = bool(settings.grader) or self._mapping.get("answer") == ""
         self._rows_in_split: Counter[str] = Counter()
-        self._split_of_id: dict[str, str] = {}
-        self.places: dict[str, str] = {}
+        self.test_split = min(
+            (s for s in splits if hub.usual_split(s) == "test"),
+            key=lambda s: (s != "test", s),
+            default="test",
+        )
+        self.seen: dict[str, _Seen] = {}
+        self.unused: dict[str, None] = {}
 
-    def read(self, part: Part) -> Iterator[Task | Skipped]:
-        columns = formats.KNOWN_COLUMNS.union(self._mapping.values())
-        first: Row | None = None
-        recognised = False
-        for written in apps.folder_rows(part.path) if part.path.is_dir() else read_rows(part.path, columns):
-            first = first or written
-            self._columns_seen.update(dict.fromkeys(written.fields))
-            mapped = {field: written.fields[c] for field, c in self._mapping.items() if c in written.fields}
-            kept = {name: v for name, v in written.fields.items() if name not in self._mapping.values()}
-            row = Row(kept | mapped, written.place)
-            recognised = recognised or formats.recognise(row.fields) is not None
+    def read(self, part: hub.Part) -> Iterator[Task | Skipped]:
+        named = [name for column in self._mapping.values() for name in (column, column.partition(".")[0])]
+        columns = formats.KNOWN_COLUMNS.union(filter(None, named))
+        found: dict[str, None] = {}
+        place, recognised = "", False
+        for written in apps_folder_rows(part.path) if part.path.is_dir() else read_rows(part.path, columns):
+            place = place or written.place
+            found.update(dict.fromkeys(written.fields))
             with limits.long_integers():
+                row = self._mapped(written)
+                recognised = recognised or formats.recognise(row.fields) is not None
                 item = self._read_row(row, part.split)
-            yield item
-        if first and (missing := sorted(self._required - self._columns_seen.keys())):
-            found = list_columns(self._columns_seen)
+            if item:
+                yield item
+        if place and self._unseen:
+            missing = f"there is no column {min(self._unseen)!r}"
+            raise InputError(f"{place}: {missing}; found {list_columns(found)}. Name one of those.")
+        if place and not recognised:
             raise InputError(
-                f"{first.place}: there is no column {missing[0]!r}; found {found}. Name one of those."
-            )
-        if first and not recognised:
-            found = list_columns(first.fields)
-            raise InputError(
-                f"{first.place}: no column holds the prompt; found {found}. Name it 'prompt', or map it: "
-                "--set tasks.columns.prompt=NAME."
+                f"{place}: no column holds the prompt; found {list_columns(found)}. "
+                "Name it 'prompt', or map it: --set tasks.columns.prompt=NAME."
             )
 
-    def _read_row(self, row: Row, split: str) -> Task | Skipped:
+    def _mapped(self, row: Row) -> Row:
+        fields = {name: value for name, value in row.fields.items() if name not in self._mapping.values()}
+        for field, column in self._mapping.items():
+            if not column:
+                for name in formats.ID_COLUMNS if field == "id" else (field,):
+                    fields.pop(name, None)
+            elif (value := nested(row.fields, column)) is not None or column in row.fields:
+                fields[field] = value
+                self._unseen.discard(column)
+            elif column.partition(".")[0] in row.fields:  # this row lacks the key, so the field is empty
+                fields[field] = None
+        return Row(fields, row.place)
+
+    def _read_row(self, row: Row, split: str) -> Task | Skipped | None:
+        """None for a copy of an earlier row, id and all."""
         number = self._rows_in_split[split]
         self._rows_in_split[split] += 1
-        task_id = self._claim_id(row, number, split)
+        item = self._task(row, self._id(row, number, split), number, split)
+        content = hash(
+            (replace(item, aliases=()), repr(item.fields)) if isinstance(item, Task) else item.reason
+        )
+        if item.id not in self.seen:
+            self.seen[item.id] = _Seen(row.place, split, content)
+            return item
+        if self.seen[item.id].content != content:
+            raise InputError(
+                f"{row.place}: the id {item.id[:80]!r} is already that of {self.seen[item.id].place}. "
+                "Give each task its own id, or number the rows with --set tasks.columns.id=''."
+            )
+        return None
+
+    def _task(self, row: Row, task_id: str, number: int, split: str) -> Task | Skipped:
         try:
-            task = formats.read_task(row.fields, task_id, number)
-            if self._base_tests and task.base_tests:
+            task = formats.read_task({k: v for k, v in row.fields.items() if k != _SPLIT}, task_id, number)
+            if task.kind == "open" and not self._may_be_open:
+                if not task.rubric and (column := formats.unread_truth(task)):
+                    raise Unusable(
+                        f"its column {column[:40]!r} was not understood; name it as tasks.columns.answer or "
+                        "tasks.columns.tests, or set tasks.columns.answer='' for open tasks"
+                    )
+                self.unused.update(dict.fromkeys(task.fields))
+            if self._settings.base_tests and task.base_tests:
                 task = replace(task, tests=task.base_tests, strong_tests=task.tests)
             return replace(
                 task, source=self._name, split=self._split(row, split) or task.split, base_tests=None
@@ -132,28 +186,24 @@ class _Reader:
         except Unusable as reason:
             return Skipped(task_id, row.place, str(reason))
 
-    def _claim_id(self, row: Row, number: int, split: str) -> str:
+    def _id(self, row: Row, number: int, split: str) -> str:
         try:
             written = formats.written_id(row.fields)
         except Unusable as reason:
             raise InputError(f"{row.place}: {reason}. Correct the row.") from None
         task_id = written or str(number)
-        numbered_apart = not written and len(self._splits) > 1 and split != "test"
-        if split and (numbered_apart or self._split_of_id.get(task_id, split) != split):
-            task_id = f"{split}/{task_id}"
-        if task_id in self.places:
-            raise InputError(
-                f"{row.place}: the id {task_id[:80]!r} is already that of {self.places[task_id]}. "
-                "Give each task its own id."
-            )
-        self.places[task_id], self._split_of_id[task_id] = row.place, split
-        return task_id
+        numbered_apart = not written and len(self._splits) > 1 and split != self.test_split
+        is_taken = task_id in self.seen and self.seen[task_id].split != split
+        return f"{split or 'other'}/{task_id}" if is_taken or (split and numbered_apart) else task_id
 
     def _split(self, row: Row, published: str) -> Split | None:
-        if label := normalize("NFKC", text(row.fields, self._split_column)).strip().rstrip(".").lower():
-            if label not in _SPLITS:
-                raise InputError(f"{row.place}: {label[:40]!r} names no split; {suggest(label, _SPLITS)}")
-            return _SPLITS[label]
-        if "train" not in self._splits or len(self._splits) == 1:  # a lone split is all there is to draw on
+        if label := normalize("NFKC", text(row.fields, _SPLIT)).strip().rstrip(".").lower():
+            if label not in hub.SPLIT_WORDS:
+                raise InputError(
+                    f"{row.place}: {label[:40]!r} names no split; {suggest(label, hub.SPLIT_WORDS)}"
+                )
+            return _SETS[hub.SPLIT_WORDS[label]]
+        if len(self._splits) == 1:  # a lone split is all there is to draw on
             return None
-        return "loop" if published.startswith("val") and "test" in self._splits else _SPLITS.get(published)
+        usual = hub.usual_split(published)
+        return "loop" if usual == "validation" and self.test_split in self._splits else _SETS.get(usual)

@@ -1,9 +1,13 @@
 """Three disjoint sets of tasks: training, loop and validation.
 
 Tasks are taken in the order of a hash of their wording. So the sets are the same for every seed and
-every order of rows, and adding a few tasks to a file moves only a few.
+every order of rows, and adding a few tasks to a file moves only a few. No answer key is read here, so
+none can move a task between sets.
 """
 
+import hashlib
+import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +16,6 @@ from functools import cached_property
 import numpy as np
 
 from counterplay.errors import InputError
-from counterplay.tasks.overlap import Claims, fingerprint
 from counterplay.tasks.record import Skipped, Split, Task
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import read_source
@@ -71,11 +74,41 @@ def load_splits(settings: TaskSettings, screen: Screen) -> Splits:
     return splits
 
 
+def fingerprint(task: Task) -> bytes:
+    """A hash of the problem's wording, blind to letter case, spacing and the system message."""
+    wording = "".join(message.content for message in task.prompt if message.role != "system")
+    plain = " ".join(unicodedata.normalize("NFC", wording).casefold().split())
+    return hashlib.blake2b(plain.encode(errors="replace"), digest_size=16).digest()
+
+
+class _Claims:
+    """The problems that a held-out set has, and that no other set may have."""
+
+    def __init__(self) -> None:
+        self._holders: dict[bytes | str, tuple[str, Task]] = {}
+
+    def add(self, task: Task, held_in: str) -> None:
+        for key in _keys(task):
+            self._holders.setdefault(key, (held_in, task))
+
+    def clash(self, task: Task) -> str | None:
+        """The reason to leave the task out, if its problem is claimed."""
+        for key in _keys(task):
+            if key in self._holders:
+                held_in, holder = self._holders[key]
+                return f"it overlaps {held_in} task {holder.id} of {holder.source}"
+        return None
+
+
+def _keys(task: Task) -> list[bytes | str]:
+    return [fingerprint(task), task.origin] if task.origin else [fingerprint(task)]
+
+
 class _Splitter:
     def __init__(self, settings: TaskSettings, screen: Screen) -> None:
         self._settings = settings
         self._screen = screen
-        self._claims = Claims()
+        self._claims = _Claims()
         self._names: Counter[str] = Counter()
         self._pools: dict[str, list[Task]] = {}
         self.weights: dict[str, float] = {}
@@ -139,7 +172,8 @@ class _Splitter:
         wanted = (0 if settings.loop else settings.loop_size) + (
             0 if settings.validation else settings.validation_size
         )
-        return _MOST_HELD_OUT * sum(task.split in (None, "train") for task in pool) / max(wanted, 1)
+        problems = {task.origin or fingerprint(task) for task in pool if task.split in (None, "train")}
+        return _MOST_HELD_OUT * len(problems) / max(wanted, 1)
 
     def _marked(self, name: str, split: Split | None) -> list[Task]:
         return [task for task in self._pools[name] if task.split == split]
@@ -152,7 +186,7 @@ class _Splitter:
     def _read(self, source: str) -> list[Task]:
         reading = read_source(source, self._settings)
         self.skipped += reading.skipped
-        tasks = sorted(reading.tasks, key=lambda task: (fingerprint(task), task.id))
+        tasks = sorted(_without_copies(reading.tasks, source), key=lambda task: (fingerprint(task), task.id))
         if not tasks:
             return []
         name = tasks[0].source
@@ -165,6 +199,21 @@ class _Splitter:
         reasons = list(zip(tasks, self._screen(tasks) if tasks else (), strict=True))
         self.skipped += [Skipped(task.id, task.source, reason) for task, reason in reasons if reason]
         return [task for task, reason in reasons if not reason]
+
+
+def _without_copies(tasks: list[Task], source: str) -> list[Task]:
+    """DAPO's files hold each problem 100 times, for a trainer that makes one pass. We draw tasks anew."""
+    firsts: dict[object, Task] = {}
+    for task in tasks:
+        # Code tasks with one prompt may differ in their tests, and others in a passage beside the prompt.
+        is_code = task.kind in ("function", "program")
+        texts = tuple(value for value in task.fields.values() if isinstance(value, str))
+        firsts.setdefault(task.id if is_code else (task.prompt, task.split, texts), task)
+    if not tasks or len(tasks) < 2 * len(firsts):
+        return tasks
+    notice = "%s: its %d rows are copies of %d tasks, and each of those is used once."
+    logging.getLogger("counterplay").warning(notice, source, len(tasks), len(firsts))
+    return list(firsts.values())
 
 
 def _apportion(total: int, weights: Mapping[str, float], most: Mapping[str, int]) -> dict[str, int]:
@@ -181,7 +230,7 @@ def _too_few(settings: TaskSettings, splits: Splits) -> str:
     sizes = f"{len(splits.train)} training, {len(splits.loop)} loop and {len(splits.validation)} validation"
     message = f"{names}: too few tasks. The sets would have {sizes} tasks, and each needs one at least."
     if not splits.skipped:
-        return f"{message} Add tasks that are not marked as held out, or another source."
+        return f"{message} Add tasks that are not held out, or name one split to divide, as in SOURCE:test."
     reason, _ = Counter(each.reason for each in splits.skipped).most_common(1)[0]
     first = next(each for each in splits.skipped if each.reason == reason)
     return (

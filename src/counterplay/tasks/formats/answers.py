@@ -1,16 +1,37 @@
-"""Answer keys of math tasks: a user's own, GSM8K's and MATH's."""
+"""Answer keys: a math task's final answer, and a choice task's options and the right one."""
 
 import re
+from string import ascii_uppercase
 from typing import Any
 
 from counterplay.tasks import limits
-from counterplay.tasks.formats.fields import Unusable, scalar_text
+from counterplay.tasks.files import Fields
+from counterplay.tasks.formats.fields import Unusable, decoded, is_missing, scalar_text
 from counterplay.tasks.latex import braces_balance, last_boxes
 
 _PLACEHOLDER = re.compile(r"n/a|nan|null|tbd|todo|unknown|#[a-z/0]+[!?]?", re.IGNORECASE)
 _LAYOUT = re.compile(r"\\(?:[dt]?frac|sqrt|text[a-z]*|math[a-z]+|mbox|boxed|left|right|q?quad)(?![a-z])")
 _EMPTY_SET = re.compile(r"\\?\{\s*\\?\}|∅")
 _UNFINISHED = re.compile(r"(?:[/^_=\\]|\d-|\\(?:[dt]?frac(?:\{[^{}]*\})?|sqrt))$")
+_MONTH = r"(?:jan|ene|f[eé][bv]|m[aä]r|mrz|a[pbv]r|ma[iy]|ju[inl]|aug|ago|sep|o[ck]t|nov|d[eéi][cz])\w?\.?"
+# What a spreadsheet makes of 1/2, 3-4, 3:4 and a long integer.
+_REWRITTEN = re.compile(
+    rf"(?i:\d\d?(?:-|\. ?|/){_MONTH}(?:[-/ ]\d{{2,4}})?|{_MONTH}[-/]\d{{2,4}})|\d\d?月\d\d?日"
+    r"|\d\d?([/.-])\d\d?\1(?:19|20)\d\d(?: .*)?|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?|\d{4}-\d\d-\d\d(?:[ T].*)?"
+    r"|\d\d?:\d\d:00 [AP]M|0\d:\d\d:00|-?\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|[2-9]\d)"
+)
+_OPTION_COLUMN = re.compile(r"(?:(?:option|choice)_?([a-z]|\d\d?)|([a-z]))")
+_LABEL = re.compile(r"\(?([A-Za-z])[.):]\s*")
+KEY_COLUMNS = (
+    "answer",
+    "answer_key",
+    "answer_index",
+    "answer_idx",
+    "correct_answer",
+    "correct",
+    "label",
+    "gold",
+)
 
 
 def answer_key(value: Any) -> str:
@@ -24,6 +45,11 @@ def answer_key(value: Any) -> str:
         key = ", ".join(boxes)
     if re.fullmatch(r"\(\d+(?:\.\d+)?\)", key):
         raise Unusable(f"its answer {key[:40]} may be a spreadsheet's negative; write it without brackets")
+    if _REWRITTEN.fullmatch(key):
+        raise Unusable(
+            f"its answer {key[:40]} looks like a spreadsheet's rewriting of a fraction, a ratio or a long "
+            r"number; store the column as text, or write a date as \text{...} and a power as 1.5e14"
+        )
     if fault := key_fault(key):
         raise Unusable(fault)
     return key
@@ -39,3 +65,87 @@ def key_fault(key: str) -> str | None:
     if not has_content or not braces_balance(key) or _PLACEHOLDER.fullmatch(key) or _UNFINISHED.search(key):
         return f"its answer is unreadable: {key[:40]!r}"
     return None
+
+
+def option_columns(fields: Fields) -> dict[str, str]:
+    """The columns that hold a row's options, each with its label where there is a column for each option."""
+    for name in ("choices", "options"):
+        value = fields.get(name)
+        is_text = isinstance(value, str) and (name == "choices" or value.lstrip().startswith(("[", "{")))
+        if (is_text or isinstance(value, list | dict)) and value not in ("", "[]", [], {}):
+            return {name: ""}
+    found = (
+        match
+        for name in sorted(fields)
+        if not is_missing(fields[name]) and (match := _OPTION_COLUMN.fullmatch(name))
+    )
+    labels = {match[0]: (match[1] or match[2]).upper() for match in found}
+    written = "".join(labels.values())
+    if len(labels) < 2 or not any(
+        order.startswith(written) for order in (ascii_uppercase, "0123456789", "123456789")
+    ):
+        return {}
+    # Bare `a` and `b` may as well be a sum's operands.
+    is_lettered = str(fields.get("answer")).strip(" ().").upper() in labels.values()
+    return labels if len(min(labels)) > 1 or len(labels) > 3 or is_lettered else {}
+
+
+def read_choices(fields: Fields) -> tuple[tuple[str, ...], str]:
+    """The options, and the capital letter of the right one."""
+    columns = option_columns(fields)
+    first = next(iter(columns))
+    given = (
+        {label: fields[name] for name, label in columns.items()}
+        if columns[first]
+        else decoded(fields[first], first)
+    )
+    labels: list[Any] = []
+    if isinstance(given, list) and all(isinstance(each, dict) and "text" in each for each in given):
+        given = {"label": [each.get("label") for each in given], "text": [each["text"] for each in given]}
+    if isinstance(given, dict) and isinstance(given.get("text"), list):  # ARC
+        labels, given = given.get("label") or [], given["text"]
+    elif isinstance(given, dict):
+        labels = sorted(label for label in given if not is_missing(given[label]))
+        given = [given[label] for label in labels]
+    if not isinstance(given, list) or not 2 <= len(given) <= len(ascii_uppercase):
+        raise Unusable(f"'{first}' must be a list of 2 to 26 options, with commas between them")
+    options = [scalar_text(option, first).strip() for option in given]
+    marks = [_LABEL.match(option) for option in options]
+    if all(mark and mark[1].upper() == letter for mark, letter in zip(marks, ascii_uppercase, strict=False)):
+        options = [_LABEL.sub("", option, count=1) for option in options]
+    if not all(options):
+        raise Unusable("one of its options is empty")
+    key = next((fields[name] for name in KEY_COLUMNS if not is_missing(fields.get(name))), None)
+    is_typed = isinstance(fields[first], list | dict)
+    index = _right_option(key, options, [str(label).upper() for label in labels], is_typed)
+    if options.count(options[index]) > 1:
+        raise Unusable(f"its right option, {options[index][:40]!r}, is given twice")
+    return tuple(options), ascii_uppercase[index]
+
+
+def _right_option(key: Any, options: list[str], labels: list[str], is_typed: bool) -> int:
+    """Where a file keeps types, the number 2 is an index and "2" is first of all an option's text."""
+    written = scalar_text(key[0] if isinstance(key, list) and len(key) == 1 else key, "answer").strip()
+    if not written:
+        raise Unusable("it has options, but its answer is empty; name the column with tasks.columns.answer")
+    bare = re.sub(r"^(\d+)\.0$", r"\1", written).strip("().").upper()
+    letters, numbers = list(ascii_uppercase[: len(options)]), [str(i) for i in range(len(options))]
+    by_number = labels if "".join(labels).isdigit() else numbers
+    named = next((order.index(bare) for order in (labels, letters, by_number) if bare in order), None)
+    spelt = [
+        [option, f"{letter}. {option}", f"{letter}) {option}", f"({letter}) {option}"]
+        for letter, option in zip(letters, options, strict=True)
+    ]
+    quoted = [i for i, forms in enumerate(spelt) if written in forms] or [
+        i for i, option in enumerate(options) if option.casefold() == written.casefold()
+    ]
+    if named is not None and quoted and named not in quoted:
+        if not (is_typed and bare.isdigit()):
+            raise Unusable(f"its answer {written[:40]!r} names one option and is the text of another")
+        return quoted[0] if isinstance(key, str) else named
+    if named is None and not quoted:
+        raise Unusable(
+            f"its answer {written[:40]!r} is no option's letter, text, or index from 0; "
+            "if the file counts from 1, correct every row"
+        )
+    return quoted[0] if named is None else named

@@ -9,8 +9,16 @@ from decimal import Decimal
 from typing import Any
 
 from counterplay.tasks import limits
-from counterplay.tasks.files.json_text import nests_too_deeply
-from counterplay.tasks.files.row import Fields
+from counterplay.tasks.files import Fields, column_name, nests_too_deeply
+
+# In JSON, `\f`, `\b`, `\t`, `\r` and `\n` are control characters, so a single backslash is lost.
+_LOST_BACKSLASH = re.compile(
+    r"[\f\x08](?:rac|box|orall|oxed|eta|inom|egin|ar|ig[a-z]*|mod|oldsymbol|ullet|f|ot)(?![a-z])"
+    r"|(?<=[^\n\t])\t(?:imes|heta|riangle|ilde)(?![a-z])|\t(?:ext[a-z]*|frac)\{|^\t(?:heta|an)\b"
+    r"|\r(?:ight|ightarrow|ho|angle|floor|ceil)(?![a-z])|\n(?:abla|otin)(?![a-z])"
+    r"|\$[^$\n\t]*(?:\t(?:an|au|o|op)|\n(?:eq?|u|eg|ot|mid))(?![a-z.):])[^$\n]*\$|\neq -?\d"
+)
+_ESCAPES = {"\f": "f", "\b": "b", "\t": "t", "\r": "r", "\n": "n"}
 
 
 class Unusable(Exception):
@@ -67,6 +75,31 @@ def decoded(value: Any, name: str) -> Any:
     if nests_too_deeply(value):
         raise Unusable(f"'{name}' is nested more than {limits.MAX_NESTING} levels deep")
     return value
+
+
+def nested(fields: Fields, name: str) -> Any:
+    """The value of a column, or of `column.key.0`: the key of an object in it, or the index of a list."""
+    if name in fields:  # as in a table that was flattened
+        return fields[name]
+    column, *steps = name.split(".")
+    value = fields.get(column)
+    for step in steps:
+        try:
+            value = decoded(value, column)
+        except Unusable:
+            return None
+        items = (
+            enumerate(value) if isinstance(value, list) else value.items() if isinstance(value, dict) else ()
+        )
+        value = next((item for key, item in items if column_name(str(key)) == step), None)
+    return value
+
+
+def lost_backslash(value: str) -> str | None:
+    """The LaTeX command that JSON has made into a control character, if there is one."""
+    found = _LOST_BACKSLASH.search(value)
+    command = found and re.search(r"([\f\x08\t\r\n])([a-z]+)", found[0])
+    return f"\\{_ESCAPES[command[1]]}{command[2]}" if command else None
 
 
 def list_of(fields: Fields, name: str, item: type) -> list[Any]:

@@ -1,48 +1,80 @@
-"""A user's own tasks, whose kind is decided row by row. GSM8K and MATH are such rows under other names."""
+"""A user's own tasks, whose kind is decided row by row. Most data sets are such rows under other names."""
 
+import ast
 import json
 import re
 import textwrap
 from dataclasses import replace
+from string import ascii_uppercase
 from typing import Any
 
-from counterplay.tasks.files.row import Fields, column_name
-from counterplay.tasks.formats.answers import answer_key
-from counterplay.tasks.formats.fields import Unusable, decoded, is_missing, parse_python, scalar_text, text
+from counterplay.tasks.files import Fields, column_name
+from counterplay.tasks.formats.answers import answer_key, option_columns, read_choices
+from counterplay.tasks.formats.fields import (
+    Unusable,
+    decoded,
+    is_missing,
+    lost_backslash,
+    parse_python,
+    scalar_text,
+    text,
+)
 from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import JsonCalls, Script, Stdio, Suite
 
-PROMPT_COLUMNS = ("prompt", "question", "problem", "messages")
+PROMPT_COLUMNS = ("prompt", "question", "problem", "messages", "problem_statement")
 NAMING = "\nName the function `{}`."
 _ROLES = ("system", "user", "assistant")
 _LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
+_NO_ARGUMENTS = "for a function, tests are asserts, or each 'input' is a list of arguments"
+_CASE_KEYS = (("input", "output"), ("inputs", "outputs"), ("stdin", "stdout"), ("input", "expected_output"))
 
 
 def read(fields: Fields) -> Task:
     prompt = next((fields[name] for name in PROMPT_COLUMNS if not is_missing(fields.get(name))), None)
     task = Task(id="", kind="open", prompt=_messages(prompt), rubric=_rubric(fields.get("rubric")))
+    _refuse_lost_backslashes([[message.content for message in task.prompt], fields.get("rubric")])
     entry_point = text(fields, "entry_point").strip()
-    if tests := _tests(fields.get("tests")):
-        strong = _tests(fields.get("strong_tests"))
-        task = replace(
-            task,
-            kind="function" if entry_point else "program",
-            reference=text(fields, "reference") or None,
-            tests=_suite(tests, entry_point),
-            strong_tests=_suite(strong, entry_point) if strong else None,
-            contract=_contract(fields.get("contract")),
-        )
-        return _function_task(task, entry_point) if entry_point else task
-    if _is_math(fields, task):
-        return replace(task, kind="math", answer=answer_key(fields["answer"]))
-    if r"\boxed" in str(fields.get("solution")):  # MATH, as first published
-        return replace(task, kind="math", answer=answer_key(fields["solution"]))
+    if tests := listed_tests(fields.get("tests"), "tests", entry_point):
+        return _code_task(task, fields, tests, entry_point)
+    if columns := option_columns(fields):
+        _refuse_lost_backslashes([fields[name] for name in columns])
+        return _choice_task(task, *read_choices(fields))
+    is_boxed = re.search(r"(?:\\b|\x08)oxed", str(fields.get("solution")))  # MATH, as first published
+    if column := "answer" if _is_math(fields, task) else is_boxed and "solution":
+        _refuse_lost_backslashes(fields[column])
+        return replace(task, kind="math", answer=answer_key(fields[column]))
     if entry_point or (not task.rubric and _lacks_tests(fields)):
         raise Unusable("it has no tests")
     return task
 
 
-def stream_text(value: Any) -> str:
+def without_naming(task: Task) -> Task:
+    """For a built-in model, which cannot read the line that was added to name the function."""
+    return _with_text(task, task.text.removesuffix(NAMING.format(task.entry_point)))
+
+
+def _with_text(task: Task, content: str) -> Task:
+    return replace(task, prompt=(*task.prompt[:-1], Message("user", content)))
+
+
+def _refuse_lost_backslashes(value: Any) -> None:
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _refuse_lost_backslashes(item)
+    if isinstance(value, str) and (command := lost_backslash(value)):
+        raise Unusable(f"JSON has read its {command} as a control character; write \\{command} in the file")
+
+
+def _choice_task(task: Task, options: tuple[str, ...], letter: str) -> Task:
+    lettered = list(zip(ascii_uppercase, options, strict=False))
+    if not all(re.search(rf"\b{each}[.):]\s*{re.escape(option)}", task.text) for each, option in lettered):
+        task = _with_text(
+            task, task.text.rstrip() + "\n" + "".join(f"\n{each}. {option}" for each, option in lettered)
+        )
+    return replace(task, kind="choice", choices=options, answer=letter)
+
+
+def _stream_text(value: Any) -> str:
     """Standard input or output, which may have come as a list of lines."""
     if isinstance(value, list):
         return "".join(scalar_text(line, "tests").removesuffix("\n") + "\n" for line in value)
@@ -81,6 +113,7 @@ def _messages(prompt: Any) -> tuple[Message, ...]:
 def _message(turn: Any) -> Message:
     turn = {column_name(str(name)): value for name, value in turn.items()} if isinstance(turn, dict) else {}
     role, content = str(turn.get("role")).strip().lower(), turn.get("content")
+    role = "system" if role == "developer" else role
     if role not in _ROLES:
         raise Unusable(f"each message of 'prompt' needs a 'content', and a 'role' among {', '.join(_ROLES)}")
     if isinstance(content, list):
@@ -96,33 +129,98 @@ def _rubric(value: Any) -> str | None:
     return "\n".join(lines).strip() or None
 
 
-def _tests(value: Any) -> list[Any]:
+def listed_tests(value: Any, name: str, entry_point: str = "") -> list[Any]:
+    """A test for each item: statements, or objects with `input`, `output` and perhaps APPS's `fn_name`."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        value = decoded(value, "tests")
+        value = decoded(value, name)
+    if isinstance(value, dict) and any(each is not None for each in value.values()):
+        case = _case(value)
+        inputs, outputs = case["input"], case["output"]
+        # One call's arguments are a list too, but hardly a list of as many lists as it has results.
+        if isinstance(inputs, list) and isinstance(outputs, list):
+            is_equal = len(inputs) == len(outputs)
+            if is_equal and (not entry_point or all(isinstance(each, list) for each in inputs)):
+                return [
+                    case | {"input": one, "output": other} for one, other in zip(inputs, outputs, strict=True)
+                ]
+            if not entry_point or "inputs" in value:
+                raise Unusable(
+                    "its tests have unequal numbers of inputs and outputs" if not is_equal else _NO_ARGUMENTS
+                )
+    elif isinstance(value, dict):
+        return []
     tests = value if isinstance(value, list) else [value]
-    return [test for test in tests if not is_missing(test) and (not isinstance(test, str) or test.strip())]
+    kept = (test for test in tests if not is_missing(test) and (not isinstance(test, str) or test.strip()))
+    return [_case(test) if isinstance(test, dict) else test for test in kept]
 
 
-def _case(test: dict[str, Any]) -> tuple[Any, Any]:
+def _case(test: dict[str, Any]) -> dict[str, Any]:
     case = {column_name(str(name)): value for name, value in test.items()}
-    if not {"input", "output"} <= case.keys():
-        raise Unusable("each of its tests needs an 'input' and an 'output'")
-    return case["input"], case["output"]
+    for given, expected in _CASE_KEYS:
+        if given in case and expected in case:
+            return {"input": case[given], "output": case[expected], "fn_name": case.get("fn_name")}
+    raise Unusable("each of its tests needs an 'input' and an 'output'")
 
 
-def _suite(tests: list[Any], entry_point: str) -> Suite:
-    are_cases = all(isinstance(test, dict) for test in tests)
-    if entry_point:
-        if not entry_point.isidentifier():
-            raise Unusable(f"'entry_point' must be a Python name, not {entry_point[:40]!r}")
-        return _calls(tests) if are_cases else _script(tests, entry_point)
-    if not are_cases:
+def case_suite(cases: list[dict[str, Any]], starter: str = "", entry_point: str = "") -> Suite:
+    inputs, outputs = [case["input"] for case in cases], [case["output"] for case in cases]
+    if not (entry_point or cases[0]["fn_name"]):
+        return Stdio(tuple(zip(map(_stream_text, inputs), map(_stream_text, outputs), strict=True)))
+    if not all(isinstance(arguments, list) for arguments in inputs):
+        raise Unusable(_NO_ARGUMENTS)
+    # Some of APPS's tasks wrap every expected value in a list. A method's own lists may just be short.
+    may_return_list = "class Solution" in starter and not re.search(r"->\s*(?![\sLl])", starter)
+    is_wrapped = all(isinstance(output, list) and len(output) == 1 for output in outputs)
+    if cases[0]["fn_name"] and is_wrapped and not may_return_list:
+        outputs = [output[0] for output in outputs]
+    return JsonCalls(tuple(zip(map(json.dumps, inputs), map(json.dumps, outputs), strict=True)))
+
+
+def imported_names(tests: str) -> list[str]:
+    """What a test file imports from `solution`, by name."""
+    nodes = ast.walk(parse_python(textwrap.dedent(tests), "tests")) if "from solution" in tests else ()
+    imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and node.module == "solution")
+    return list(dict.fromkeys(name.name for node in imports for name in node.names if name.name != "*"))
+
+
+def _code_task(task: Task, fields: Fields, tests: list[Any], entry_point: str) -> Task:
+    named = [tests[0]["fn_name"]] if isinstance(tests[0], dict) else imported_names(_source(tests))
+    names = [str(name) for name in dict.fromkeys([entry_point, *named]) if name]
+    entry_point = names[0] if names else ""
+    strong = listed_tests(fields.get("strong_tests"), "strong_tests", entry_point)
+    task = replace(
+        task,
+        kind="function" if entry_point else "program",
+        entry_point=entry_point or None,
+        reference=text(fields, "reference") or None,
+        tests=_suite(tests, entry_point, task.text),
+        strong_tests=_suite(strong, entry_point, task.text) if strong else None,
+        contract=_contract(fields.get("contract")),
+    )
+    wording = "\n".join(message.content for message in task.prompt)
+    if unnamed := [name for name in names if not re.search(rf"\b{name}\b", wording)]:
+        return _with_text(task, task.text.rstrip() + "".join(map(NAMING.format, unnamed)))
+    return replace(task, stub=task.text) if entry_point and is_stub(task.text, entry_point) else task
+
+
+def _suite(tests: list[Any], entry_point: str, prompt: str) -> Suite:
+    if entry_point and not entry_point.isidentifier():
+        raise Unusable(f"'entry_point' must be a Python name, not {entry_point[:40]!r}")
+    if all(isinstance(test, dict) for test in tests):
+        return case_suite(tests, prompt, entry_point)
+    if not entry_point:
         raise Unusable("its tests are statements, but it has no 'entry_point'")
-    return Stdio(tuple((stream_text(given), stream_text(expected)) for given, expected in map(_case, tests)))
+    return _script(_source(tests), entry_point)
+
+
+def _source(tests: list[Any]) -> str:
+    if not all(isinstance(test, str) for test in tests):
+        raise Unusable("'tests' must be all assert statements, or all objects with 'input' and 'output'")
+    return "".join(textwrap.dedent(test.replace("\r\n", "\n")).strip() + "\n" for test in tests)
 
 
 def _contract(value: Any) -> str | None:
-    if not (lines := _tests(value)):
+    if not (lines := listed_tests(value, "contract")):
         return None
     source = "\n".join(textwrap.dedent(str(line).replace("\r\n", "\n")).strip() for line in lines)
     parse_python(source, "contract")
@@ -131,25 +229,7 @@ def _contract(value: Any) -> str | None:
     return source
 
 
-def _function_task(task: Task, entry_point: str) -> Task:
-    task = replace(task, entry_point=entry_point)
-    if not any(re.search(rf"\b{entry_point}\b", message.content) for message in task.prompt):
-        named = Message("user", task.text.rstrip() + NAMING.format(entry_point))
-        return replace(task, prompt=(*task.prompt[:-1], named))
-    return replace(task, stub=task.text) if is_stub(task.text, entry_point) else task
-
-
-def _calls(tests: list[dict[str, Any]]) -> JsonCalls:
-    cases = [_case(test) for test in tests]
-    if not all(isinstance(arguments, list) for arguments, _ in cases):
-        raise Unusable("with an 'entry_point', tests are asserts, or each 'input' is a list of arguments")
-    return JsonCalls(tuple((json.dumps(arguments), json.dumps(expected)) for arguments, expected in cases))
-
-
-def _script(tests: list[Any], entry_point: str) -> Script:
-    if not all(isinstance(test, str) for test in tests):
-        raise Unusable("'tests' must be all assert statements, or all objects with 'input' and 'output'")
-    source = "".join(textwrap.dedent(test.replace("\r\n", "\n")).strip() + "\n" for test in tests)
+def _script(source: str, entry_point: str) -> Script:
     parse_python(source, "tests")
     # Tests that cannot fail would pay every reply.
     if not re.search(r"assert|raise", source):

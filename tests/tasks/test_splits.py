@@ -93,6 +93,13 @@ def test_sets_are_sized_by_distinct_problems(tmp_path, copies):
     assert wordings(split(write(tmp_path / "a.jsonl", sums(range(12)) + copies))) == once
 
 
+def test_a_built_in_model_is_shown_a_users_prompts_as_they_are(tmp_path):
+    rows = [{"prompt": f"Take x then add {n}", "entry_point": "f", "tests": "assert f(0)"} for n in range(4)]
+    settings = TaskSettings(source=write(tmp_path / "a.jsonl", rows))
+    shown = wordings(load_splits(settings, keep_all, names_functions=False))
+    assert {text for texts in shown for text in texts} == {row["prompt"] for row in rows}
+
+
 def test_a_bad_split_names_its_line(tmp_path):
     with pytest.raises(InputError, match="line 1: 'trian' names no split; did you mean 'train'"):
         split(write(tmp_path / "a.jsonl", sums([1], part="trian")), split_column="part")

@@ -16,6 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from counterplay.errors import InputError
+from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.record import Skipped, Split, Task
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import read_source
@@ -61,11 +62,14 @@ class Splits:
         return pools
 
 
-def load_splits(settings: TaskSettings, screen: Screen) -> Splits:
-    """Read the sources and split them. `screen` sees each task once at most."""
+def load_splits(settings: TaskSettings, screen: Screen, names_functions: bool = True) -> Splits:
+    """Read the sources and split them. `screen` sees each task once at most.
+
+    Without `names_functions`, no prompt gets a line that names its function.
+    """
     if not settings.sources:
         raise InputError("The recipe names no tasks. Pass --tasks SOURCE, or set `source` under [tasks].")
-    splitter = _Splitter(settings, screen)
+    splitter = _Splitter(settings, screen, names_functions)
     validation = splitter.hold_out("validation", settings.validation, settings.validation_size)
     loop = splitter.hold_out("loop", settings.loop, settings.loop_size)
     splits = Splits(splitter.training(), loop, validation, tuple(splitter.skipped), splitter.weights)
@@ -105,7 +109,8 @@ def _keys(task: Task) -> list[bytes | str]:
 
 
 class _Splitter:
-    def __init__(self, settings: TaskSettings, screen: Screen) -> None:
+    def __init__(self, settings: TaskSettings, screen: Screen, names_functions: bool) -> None:
+        self._names_functions = names_functions
         self._settings = settings
         self._screen = screen
         self._claims = _Claims()
@@ -186,7 +191,8 @@ class _Splitter:
     def _read(self, source: str) -> list[Task]:
         reading = read_source(source, self._settings)
         self.skipped += reading.skipped
-        tasks = sorted(_without_copies(reading.tasks, source), key=lambda task: (fingerprint(task), task.id))
+        tasks = reading.tasks if self._names_functions else list(map(without_naming, reading.tasks))
+        tasks = sorted(_without_copies(tasks, source), key=lambda task: (fingerprint(task), task.id))
         if not tasks:
             return []
         name = tasks[0].source

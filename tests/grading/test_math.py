@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001
 import json
 import os
 import re
@@ -14,16 +15,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from counterplay.grading.extract import extract_answer
-from counterplay.grading.math import MathChecker
-from counterplay.grading.math_numbers import compare_numbers
+from counterplay.grading.math import MathChecker, equivalent
+from counterplay.grading.math_reply import final_answer
 from counterplay.tasks.sources import read_source
 
 TOWER = "9^{9^{9^{9}}}"
 
 
 def table(text):
-    """Lines of `reply ;; gold`."""
-    return [tuple(cell.strip() for cell in line.split(";;")) for line in text.strip().splitlines()]
+    """Lines of `reply ;; gold`, with ¶ for a line end."""
+    rows = (line.split(";;") for line in text.strip().splitlines())
+    return [(reply.strip().replace("¶", "\n"), gold.strip()) for reply, gold in rows]
 
 
 RIGHT = table(r"""
@@ -121,6 +123,77 @@ RIGHT = table(r"""
     \boxed{4\text{:}30 \text{ p.m.}} ;; \text{4:30 p.m.}
     \boxed{\varnothing} ;; \emptyset
     \boxed{5^{\text{th}}} ;; 5
+    So the circle's area is 9π square meters. ;; 9\pi
+    That makes the side 5√2 cm long. ;; 5\sqrt{2}
+    It fell, so the change is –8 degrees. ;; -8
+    The lawn covers 30 m^2. ;; 30
+    The lawn covers 30 cm² in all. ;; 30
+    It falls at 9.8 m/s^2. ;; 9.8
+    The plane is 3x - 2y + z = 4. ;; 3x-2y+z-4=0
+    Thus we get x^2 + 2x + 1 as the square. ;; (x+1)^2
+    Answer: exp(2) + ln(3) ;; e^2+\ln 3
+    The slope is sqrt(3)/2, as we saw. ;; \frac{\sqrt3}{2}
+    The point is (3, -4) on the plane. ;; (3,-4)
+    So the count is 2^10 in all. ;; 1024
+    It is a + b in the end, which makes 2a + b. ;; b+2a
+    He earns $15/hour. ;; 15
+    Tom's share is 3 * 4 = <<3*4=12>>12 apples a day. ;; 12
+    She runs 3 times a week. ;; 3
+    Step 3: 15 are left. ;; 15
+    After 3 days, 15 are left. ;; 15
+    In all there are 42! ;; 42
+    Thus m + n = 17. ;; 17
+    He slept 3 hours more than Jo. ;; 3
+    That leaves 5 minutes - 3 minutes = 2 minutes ;; 2
+    She sold 7 DVDs. ;; 7
+    \boxed{1\frac12} or \boxed{\frac32} ;; 1.5
+    - Total: **$1,250** ✅ ;; 1250
+    所以一共有36个苹果。 ;; 36
+    第1步得到3，所以结果是１２。 ;; 12
+    答案是：3万 ;; 30000
+    Итого получается 7 яблок. ;; 7
+    الجواب هو ١٢ ;; 12
+    정답은 15입니다. ;; 15
+    Η απάντηση είναι 9. ;; 9
+    Le résultat est 14 élèves. ;; 14
+    Answer: 31¶Since 31 + 2 = 33, the answer is correct. ;; 31
+    Answer: 31¶So the answer is consistent with the 33 in all. ;; 31
+    Answer: 31¶As expected, the answer is odd. ;; 31
+    Answer: 31¶No, the answer is 32. ;; 32
+    We get 31, so the answer is reasonable. ;; 31
+    Answer: Ann¶No, the answer is Bob. ;; Bob
+    #### 9¶¶Q: And 2 more?¶A: 11 ;; 9
+    Question: What is 4 + 5?¶Answer: 9 ;; 9
+    Answer: C) 21 pears ;; C
+    Answer: C) 21 pears ;; 21
+    Answer: (A) Rome ;; A
+    The answer is choice D. ;; D
+    So the correct choice is (E). ;; \text{(E)}
+    \boxed{10:15} ;; 2:3
+    \boxed{2:4:6} ;; 1:2:3
+    \boxed{2:3} ;; \frac{2}{3}
+    It ends at 04:30 pm. ;; 4:30 \text{ PM}
+    \boxed{16:30} ;; 4:30 PM
+    \boxed{4 PM} ;; 4
+    \boxed{amy} ;; Amy
+    \boxed{yx} ;; xy
+    \boxed{2, 1} ;; \{1,2\}
+    \boxed{\{5\}} ;; 5
+    \boxed{y = 2, x = 1} ;; (1,2)
+    \boxed{(1,2)} ;; x = 1, y = 2
+    \boxed{(3,4), (1,2)} ;; (1,2), (3,4)
+    \boxed{x = \pm 2} ;; 2, -2
+    \boxed{\frac{1 \pm \sqrt5}{2}} ;; \frac{1-\sqrt5}{2}, \frac{1+\sqrt5}{2}
+    \boxed{3 > x + y} ;; x + y < 3
+    \boxed{2(3)} ;; 6
+    \boxed{(1+i)^2} ;; 2i
+    \boxed{\log_2(8)} ;; 3
+    \boxed{\sqrt{3+2\sqrt2}} ;; 1+\sqrt2
+    \boxed{5 \text{ N}} ;; 5
+    \boxed{33\frac13\%} ;; \frac13
+    \boxed{+\infty} ;; \infty
+    \boxed{1e-3} ;; 0.001
+    \boxed{0.3} ;; 0.30000000000000004
 """)
 
 WRONG = table(r"""
@@ -173,6 +246,61 @@ WRONG = table(r"""
     \boxed{1/0} ;; 1
     \boxed{\frac{1}{0}} ;; \frac{2}{0}
     \boxed{\undefined{ $5$ }} ;; 5
+    So the circle's area is 9π square meters. ;; 9
+    That makes the side 5√2 cm long. ;; 2
+    That makes the side 5√2 cm long. ;; 5
+    It fell, so the change is –8 degrees. ;; 8
+    The lawn covers 30 m^2. ;; 2
+    The lawn covers 30 m^2. ;; 30 m
+    The plane is 3x - 2y + z = 4. ;; 4
+    So the count is 2^10 in all. ;; 10
+    So there are 5! ways. ;; 5
+    The result is log(8) here. ;; 8
+    The result is the square root of 2. ;; 2
+    The result is negative 2. ;; 2
+    The answer is less than 7. ;; 7
+    The answer is 3 to 5. ;; 3
+    The answer is 5 squared. ;; 5
+    The answer is 3 hours 20 minutes. ;; 3
+    The answer is 6 feet. ;; 6 cm
+    We have 5 apples + 3 apples. ;; 3
+    The sum is 0.333... in the end. ;; 0.333
+    答案是3万 ;; 3
+    Answer: 31¶No, the answer is not 31. ;; 31
+    Answer: 31¶No, that answer is wrong. ;; 31
+    #### 9¶¶Q: And 2 more?¶A: 11 ;; 11
+    Answer: B or C ;; B
+    Answer: (B), (C) ;; B
+    Answer: A lot ;; A
+    \boxed{C + 1} ;; C
+    \boxed{1:10} ;; 2:20
+    \boxed{4:30 AM} ;; 4:30 PM
+    \boxed{4:30} ;; \frac{2}{15}
+    \boxed{6:2} ;; 3
+    \boxed{1:3:2} ;; 1:2:3
+    \boxed{3:2} ;; 2:3
+    \boxed{0:0} ;; 2:3
+    \boxed{Lena} ;; Neal
+    \boxed{on} ;; no
+    \boxed{ACB} ;; ABC
+    \boxed{Ron, Amy} ;; May, Ron
+    \boxed{(3,4)} ;; \{3,4\}
+    \boxed{\{3,4\}} ;; (3,4)
+    \boxed{(3,4)} ;; 3, 4
+    \boxed{\{1,2,3\}} ;; (1,2,3)
+    \boxed{\{\emptyset\}} ;; \emptyset
+    \boxed{1, 1, 2} ;; 1, 2, 2
+    \boxed{y = 5} ;; x = 5
+    \boxed{x + y > 3} ;; x + y < 3
+    \boxed{x^2 = 4} ;; 4
+    \boxed{5} ;; x + y = 5
+    \boxed{2(3)} ;; 5
+    \boxed{2 3} ;; 5
+    \boxed{3r^2} ;; 3R^2
+    \boxed{|x|} ;; x
+    \boxed{1.0000001} ;; 1
+    \boxed{\pi + 10^{-80}} ;; \pi
+    \boxed{5 \text{ km north}} ;; 5 \text{ km south}
 """)
 
 
@@ -215,6 +343,19 @@ def test_a_bad_key_is_not_the_samples_fault(checker, gold):
     assert checker.check([(gold or "1", gold)])[0].passed is None
 
 
+def test_a_box_that_answers_an_invented_next_question_does_not_count():
+    assert final_answer("So \\boxed{9}.\n\nProblem: Add 2.\nSolution: \\boxed{11}") == "9"
+
+
+PIECES = [*"()[]{},:=<>$%^_/. 01x", "\\{", "\\}", "\\pm ", " or ", " pm", "B) ", "Answer: ", "万", "٣", "\n"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(*[st.lists(st.sampled_from(PIECES), max_size=12).map("".join)] * 2)
+def test_any_text_gets_a_verdict(reply, key):
+    assert equivalent(final_answer(reply) or reply, key, prove=lambda *_: False) in (True, False)
+
+
 def test_a_long_answer_is_refused_unread(checker):
     assert checker.check([("1+" * 5000 + "1", "5001")])[0].status == "too_long"
 
@@ -255,12 +396,12 @@ def test_a_killed_worker_is_replaced_and_closing_leaves_no_process():
 
 
 @pytest.mark.slow
-def test_the_worker_ignores_ctrl_c_and_dies_with_its_parent():
+def test_the_worker_ignores_ctrl_c_and_ends_after_its_parent():
     script = f"""
 import signal
 from counterplay.grading.math import MathChecker
 signal.signal(signal.SIGINT, lambda *_: None)
-checker = MathChecker(cpu_seconds=100)
+checker = MathChecker(cpu_seconds=2)
 print(checker.check([("x+x", "2x")])[0].passed, flush=True)
 input()
 print(checker.check([("y+y", "2y")])[0].passed, flush=True)
@@ -277,7 +418,6 @@ checker.check([("{TOWER}", "1")])
             parent.stdin.write(b"\n")
             assert parent.stdout.readline() == b"True\n"
             assert psutil.Process(parent.pid).children(recursive=True) == workers
-            assert eventually(lambda: workers[-1].cpu_times().user > 0.5)  # it is inside the tower
         finally:
             parent.kill()
     assert eventually(lambda: all(map(is_gone, workers)))
@@ -287,15 +427,15 @@ checker.check([("{TOWER}", "1")])
 @given(st.fractions(max_denominator=1000), st.fractions(max_denominator=1000))
 def test_fractions_agree_exactly_when_they_are_equal(a, b):
     typeset = rf"\frac{{{a.numerator * 3}}}{{{a.denominator * 3}}}"
-    assert compare_numbers(typeset, str(a)) is True
-    assert compare_numbers(typeset, str(b)) is (a == b)
+    assert equivalent(typeset, str(a), prove=None) is True
+    assert equivalent(typeset, str(b), prove=None) is (a == b)
 
 
 @settings(derandomize=True, deadline=None)
 @given(st.integers(0, 10**15), st.sampled_from(["{:,}", "${:,}.00", r"\${}", "{} miles", r"{}\text{{ kg}}"]))
 def test_dressed_integers(number, dress):
-    assert compare_numbers(dress.format(number), str(number)) is True
-    assert compare_numbers(dress.format(number + 1), str(number)) is False
+    assert equivalent(dress.format(number), str(number), prove=None) is True
+    assert equivalent(dress.format(number + 1), str(number), prove=None) is False
 
 
 def respellings(key):

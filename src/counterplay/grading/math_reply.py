@@ -1,87 +1,197 @@
-"""The final answer of a reply that has no box."""
+"""The final answer that a reply states, taken whole.
+
+Outside a box, a reply is prose with runs of mathematics in it. Words and punctuation end a run and nothing
+else does, so a formula is never cut down to one of its numbers: it is compared as it stands, or it fails.
+"""
 
 import re
+import unicodedata
+
+from counterplay.tasks.latex import last_boxes
 
 _WINDOW = 4_000
 """How much text is searched for one answer, which keeps the patterns below cheap."""
+_MOST_ANNOUNCEMENTS = 8
+
+_FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
+_DASHES = "\N{MINUS SIGN}\N{EN DASH}\N{FIGURE DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}\N{SMALL HYPHEN-MINUS}"
+_PLAIN = str.maketrans(_FULL_WIDTH | dict.fromkeys(map(ord, _DASHES), ord("-")))
+
+UNITS = {
+    spelling: names.split()[0]
+    for names in (
+        *("mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre"),
+        *("inch inche", "ft foot feet", "yd yard", "mi mile", "mg milligram", "g gram", "kg kilogram"),
+        *("oz ounce", "lb pound", "ml milliliter", "l liter litre", "s sec second", "min minute"),
+        *("h hr hour", "day", "week", "month", "year yr", "cent", "dollar", "degree deg", "rad radian"),
+        *("north", "south", "east", "west"),
+    )
+    for spelling in names.split()
+}
+"""A standard name for each spelling of a common unit."""
+SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "万": 4, "亿": 8}
+FUNCTIONS = "sqrt|pi|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp|alpha|beta|theta"
+OPERATIONS = (
+    "and|or|not|to|plus|minus|negative|times|over|divided by|out of|(?:more|less|fewer|greater) than"
+    "|(?:square |cube )?roots? of|(?:to the )?power of|squared|cubed|factorial|mod|dozen|percent"
+    "|halves|thirds|fourths|quarters of|fifths|tenths|inf|infinity|oo"
+)
+"""Words that change the value beside them, so that they are neither prose nor a unit."""
+WORD = (
+    rf"(?<![\\A-Za-z])(?!(?:{FUNCTIONS}|abcd?|a[bcdrxyz]|[abk]i|uv)\b)"
+    r"(?:(?=[A-Za-z]*?[AEIOUaeiou]|[A-Z]{3})[A-Za-z]{2,}|(?:[Ww]hy|[Tt]ry)\b)"
+)
+"""Letters that spell something, and are no product of variables such as `xy`."""
+FOREIGN = (
+    r"(?:(?![万亿千百负]|分之|根号|млн|тыс)[^\W\d_\x00-\xbf\u0370-\u03ff\u2070-\u218f]|[\u0370-\u03ff]{3,}+)"
+)
+"""A letter of another script, unless it scales a number or is a Greek variable."""
+
+_UNIT = rf"(?:(?:square|sq|cubic) )?(?:{'|'.join(UNITS)})s?\b"
+_SPAN = r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)|(?<!\\)\$(?!\s)(?:[^$\n\\]|\\.)++(?<!\s)\$(?!\d)"
+_PROSE = re.compile(
+    r"\\(?:begin|end)\{(?:align|equation|gather)\w*\*?\}"
+    rf"|(?P<mathematics>{_SPAN}|\\(?:text[a-z]*|mbox|mathrm|begin|end)\{{[^{{}}]*\}}|\\[A-Za-z]+,?|\\."
+    rf"|(?<=[\d}}π]) ?(?:{_UNIT}(?:(?:/| per ){_UNIT})?|(?i:[ap]\.?m)\b)"
+    rf"|(?<=\d)[A-Za-z]{{1,3}}\b|(?<![A-Za-z])(?:{OPERATIONS}|{'|'.join(SCALES)})(?![A-Za-z]))"
+    # Words, with what clings to them.
+    rf"|(?:(?<=\d)[-/](?=[A-Za-z]{{3}}))?(?:{WORD}|[A-Za-z]{{0,20}}+{FOREIGN}+[A-Za-z]*|[A-Z]&[A-Z]s?)"
+    r"(?:['\u2019-][A-Za-z]+)*(?:\^[23]|[²³])?"
+    r"|(?<![-+*/=^] )(?<![^\s(])(?:[aAI]|[bBmM]y)(?:['\u2019][a-z]+)?(?= [\w$\\])"
+    # Punctuation and markup.
+    r"|(?<=[A-Za-z]{2})[,!]|(?<=[^\x00-\u2fff]),|,(?=[^\x00-\u2fff])|(?<! ):(?!\d)|(?<![\d )]):"
+    r"|\.(?!\d)(?<!\.\.)(?!\.)|!(?=\s*$)|[?\"\n。、—⇒→“”]"
+    r"|[-=]>|<<[^<>]*>>|</?answer>|^ *[-*•#]+ "
+    r"|[\U0001f300-\U0001faff✅✓✔]",
+    re.DOTALL | re.MULTILINE,
+)
+_LOOSE_ENDS = re.compile(
+    r"^(?:[\s,;=≈*_>]|(?:and|to|over|times)\b)+"
+    r"|(?<![\s,;:*_(\[-])(?:[\s,;:*_(\[-]|\b(?:and|to|over|times|not|out of|\w+ than)\b)++$"
+)
+_HAS_VALUE = re.compile(r"[\d\\$π∞½¼¾]|\b(?:pi|infinity)\b")
+_CONTINUES = re.compile(r"(?:or\b|plus\b|minus\b|[-+*/] )(?!.*=)")
+
 _ANNOUNCEMENT = re.compile(
     r"<answer>"
     r"|####(?=[ \t]*+(?:[^\sA-Za-z*\d]|\*\*[^A-Za-z]|\d(?!\d?[.)] [A-Z*])|[A-Za-z]\w?[^\w:]|\S++[ \t]*+$))"
-    r"|^[ \t]*+(?-i:A):"
-    r"|\banswer[*_]{0,2}[ \t]*+(?:[:=]|$(?<=final answer)|(?:is|would be|will be|should be)\b[*_]{0,2}:?)",
+    r"|^[ \t]*+(?-i:A):(?![^\n]*+\s*+(?-i:B):)|答案[是为]?:?"
+    r"|\b(?:answer|(?:correct|right|best) (?:option|choice))[*_]{0,2}[ \t]*+"
+    r"(?:[:=]|$(?<=final answer)|(?:is|would be|will be|should be|must be)\b[*_]{0,2}:?)",
     re.IGNORECASE | re.MULTILINE,
 )
-_MATH = re.compile(
-    r"\$\$(.+?)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$(?!\s)((?:[^$\n\\]|\\.)++)(?<!\s)\$(?!\d)", re.DOTALL
+_REMARK = re.compile(
+    r"(?:(?:indeed|also|therefore|thus|\w+ly) )?(?:(?:in)?consistent|correct|right|valid|reasonable|plausible"
+    r"|verified|confirmed|unique|unchanged|the same|in line|within|close to|based on|supported)\b"
 )
-_NUMBER = re.compile(
-    r"(?:(?<![\w)])[-\u2212])?(?:\\?\$)?"
-    r"(?:\d++ \d++/\d++|(?:\d{1,3}(?:,\d{3})++(?!\d)|\d++)(?:\.\d++)?|(?<!\w)\.\d++)"
-    r"(?:/\d++|e[-+]?\d++|:\d\d)?(?: ?%| (?:thousand|million|billion)\b)?"
-)
+_RETRACTION = re.compile(r"\b(?:wrong|incorrect|undefined|impossible|none|no solutions?|unknown)\b", re.I)
+_NEXT_QUESTION = re.compile(r"^[ \t#*\[]*+(?:Question|Q|Problem|Human|User|问题)(?: \d+)?\**[:\]]", re.M)
 _END_OF_CLAUSE = re.compile(
-    r"</answer>|(?<![ap]\.m)\.(?:\s|$)|[,;]? (?:because|since|which|so|as|but|when|after)\b"
-    r"| \((?=[a-z]{2})|\n"
+    r"</answer>|(?<![apAP]\.[mM])(?<!\.)\.(?:\s|$)|[,;]? (?:because|since|which|so|as|but|when|after)\b"
+    r"| \((?=[a-z]{2}[a-z ])|[\n。]"
 )
-_WORD = re.compile(
-    r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|cot|log|and|inf|infinity)(?![a-z]))[A-Za-z]{3,}|\b(?:is|it|so|he|we|of|to)\b"
+_LABEL = re.compile(
+    r"(?:(?i:(?:the )?(?:option|choice|letter)) )?"
+    r"(?:[(\[](?P<bracketed>[A-Z]|[a-z](?=[)\]](?:$| \w)))[)\]]|(?P<bare>[A-Z]|[a-z](?=\)|\.?$))"
+    r"(?:[).:,]|$|(?= (?:\(|- [A-Za-z]{2}|is\b|because\b|since\b))|(?<![AI])(?= \w)))(?! ?[+*/^=])\s*"
 )
-_TEXT_COMMAND = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|begin|end)\{[^{}]*\}")
-_BETWEEN_ITEMS = re.compile(r"\s*+(?:,|,? ?and|(?:[a-z]++ ?)?,? ?\bor(?: maybe| perhaps)?|or)\s*+")
+_OTHER_LABEL = re.compile(r"(?:^|\b(?:or|and|maybe|perhaps) |[,/] ?)(?:option )?\(?([A-Z])(?:[).,]|$| or\b)")
 
 
-def final_answer(text: str) -> str | None:
-    """What follows the last "Answer:" or the like; or else the bare reply; or else its last value."""
-    announcements = list(_ANNOUNCEMENT.finditer(text))
+def final_answer(reply: str) -> str | None:
+    """The last box; or else what the last "Answer:" or the like announces; or else the last value."""
+    reply = before_next_question(reply)
+    if (boxes := last_boxes(reply)) is not None:
+        return ", ".join(boxes) or None
+    if statements := announcements(reply):
+        answers = [_announced(statement) for statement in statements]
+        # Words after a stated value are a remark on it ("so the answer is even"), unless they take it back.
+        firm = (a for a in answers if a is None or _HAS_VALUE.search(a) or _RETRACTION.search(a) or label(a))
+        return next(firm, answers[0])
+    tail = plain(reply[-_WINDOW:])
+    if label(tail) and "\n" not in tail and (len(tail) < 4 or ")" in tail[:3]):
+        return tail
+    values = _values(tail)
+    if values:
+        return values[-1]
+    is_bare = " " not in tail or not re.search(WORD, tail)
+    return tail if is_bare and "\n" not in tail and _said(tail) else None
+
+
+def before_next_question(reply: str) -> str:
+    """A base model that has answered may go on to invent another question, and answer that."""
+    answered = _ANNOUNCEMENT.search(reply), re.search(r"\\boxed(?!\{\})", reply)
+    first = min((found.end() for found in answered if found), default=len(reply))
+    question = _NEXT_QUESTION.search(reply, first)
+    return reply[: question.start()] if question else reply
+
+
+def announcements(reply: str) -> list[str]:
+    """What follows each "Answer:" or the like, the last first."""
+    found = list(_ANNOUNCEMENT.finditer(reply := reply.translate(_PLAIN)))
     # After `####` prose may follow, and what that prose calls the answer does not replace it.
-    formal = [found for found in announcements if found[0] in ("####", "<answer>")]
-    if announcements:
-        start = (formal or announcements)[-1].end()
-        return _announced(text[start : start + _WINDOW])
-    tail = _plain(text[-_WINDOW:])
-    if "\n" not in tail and not _has_words(tail):
-        return tail if re.search(r"[^\W_]", tail) else None
-    return _value(tail, last=True)
+    found = [each for each in found if each[0] in ("####", "<answer>")] or found
+    rests = (plain(reply[each.end() : each.end() + _WINDOW]) for each in found[::-1][:_MOST_ANNOUNCEMENTS])
+    return [rest for rest in rests if not _REMARK.match(rest)]
 
 
-def _announced(text: str) -> str | None:
-    text = text.replace("**", "", 1).lstrip() if text.startswith("**") else text.lstrip()
-    if again := _ANNOUNCEMENT.match(text.removeprefix("The ")):
-        text = text.removeprefix("The ")[again.end() :].lstrip()
-    span = _MATH.match(text)  # which may hold line ends and full stops of its own
-    end = _END_OF_CLAUSE.search(text, span.end() if span else 0)
-    clause = _plain(text[: end.start()] if end else text)
-    if not re.search(r"[^\W_]", clause) or re.match(r"(?:not|neither|never) [-$\\\d]", clause):
+def label(text: str) -> tuple[str, str] | None:
+    """The option's letter that `text` begins with, and the rest. None if it offers a second letter too."""
+    found = _LABEL.match(text)
+    if not found:
         return None
-    if not _has_words(clause) and not _MATH.search(clause):
+    letter, rest = (found["bracketed"] or found["bare"]).upper(), text[found.end() :]
+    return (letter, rest) if set(_OTHER_LABEL.findall(rest)) <= {letter} else None
+
+
+def first_clause(text: str) -> str:
+    span = re.match(_SPAN, text, re.DOTALL)  # which may hold line ends and full stops of its own
+    end = _END_OF_CLAUSE.search(text, span.end() if span else 0)
+    return plain(text[: end.start()] if end else text)
+
+
+def plain(text: str) -> str:
+    """In ASCII's digits and signs, without emphasis or a closing full stop."""
+    text = re.sub(r"[^\D0-9]", lambda digit: str(unicodedata.digit(digit[0])), text.translate(_PLAIN))
+    text = re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(])|[`\u200b]", "", re.sub(r"[^\S\n]+", " ", text))
+    return re.sub(r"(?<!\.)\.$", "", text.strip()).strip("*_ ")
+
+
+def _announced(statement: str) -> str | None:
+    if again := _ANNOUNCEMENT.match(statement.removeprefix("The ")):
+        statement = statement.removeprefix("The ")[again.end() :].lstrip()
+    clause = first_clause(statement)
+    if not _said(clause) or re.match(r"(?:not|neither|never) [-$\\\d]", clause):
+        return None
+    if label(clause):
         return clause
-    return _value(clause, last="=" in clause) or (clause if len(clause.split()) <= 3 else None)
+    if values := _values(clause):
+        return values[-1 if "=" in clause else 0]
+    return clause
 
 
-def _value(text: str, last: bool) -> str | None:
-    """The first or last formula or number in prose, with any that are listed beside it."""
-    found: list[tuple[int, int, str]] = []
-    at = 0
-    for span in [*_MATH.finditer(text), None]:
-        numbers = _NUMBER.finditer(text, at, span.start() if span else len(text))
-        found += [(number.start(), number.end(), number[0]) for number in numbers]
-        if span:
-            found.append((span.start(), span.end(), span[span.lastindex or 0].strip()))
-            at = span.end()
-    lists: list[list[str]] = []
-    at = 0
-    for start, end, value in found:
-        if not (lists and _BETWEEN_ITEMS.fullmatch(text, at, start)):
-            lists.append([])
-        lists[-1].append(value)
-        at = end
-    return ", ".join(lists[-1 if last else 0]) or None if lists else None
+def _values(text: str) -> list[str]:
+    """The runs of mathematics that hold a number. One that goes on from the run before is part of it."""
+    values: list[str] = []
+    for line in _PROSE.sub(_mask, text).split("\1"):
+        goes_on = False
+        for run in line.split("\0"):
+            run = _LOOSE_ENDS.sub("", run)
+            if run.count(")") + run.count("]") > run.count("(") + run.count("["):
+                run = run.removesuffix(")")
+            elif run.count("(") > run.count(")") + run.count("]"):
+                run = run.removeprefix("(")
+            if goes_on and _CONTINUES.match(run):
+                values[-1] += f" {run}"
+            elif _HAS_VALUE.search(run):
+                values.append(run[2:-2].strip() if re.fullmatch(r"\\\[[^\]]*\\\]", run) else run)
+                goes_on = True
+    return values
 
 
-def _has_words(text: str) -> bool:
-    return _WORD.search(_TEXT_COMMAND.sub("", text)) is not None
+def _mask(found: re.Match[str]) -> str:
+    return found["mathematics"] or ("\1" if found[0] in ".?\n。" else "\0")
 
 
-def _plain(text: str) -> str:
-    """Without emphasis, and without a closing full stop."""
-    return re.sub(r"(?<![\w)])\*\*|\*\*(?![\w(])|`", "", text).strip().removesuffix(".").strip("*_ ")
+def _said(text: str) -> bool:
+    return re.search(r"[^\W_]|[∞∅]", text) is not None

@@ -25,7 +25,7 @@ from counterplay.grading.grader import Grader
 from counterplay.grading.verdict import Verdict
 from counterplay.sandbox.probe import find_confinement
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.tasks.formats import evalplus, humaneval
+from counterplay.tasks.formats.benchmarks import read_evalplus, read_humaneval
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Script
 
@@ -89,9 +89,9 @@ def race(rows: list[Row], workers: int, rounds: int) -> dict[str, Any]:
 
         harnesses: dict[str, Harness] = {
             "evalplus": lambda batch: processes.map(with_evalplus, batch),
-            "counterplay_on_inputs": ours(evalplus.read),
+            "counterplay_on_inputs": ours(read_evalplus),
             "human_eval": lambda batch: threads.map(with_human_eval, batch),
-            "counterplay_on_scripts": ours(humaneval.read),
+            "counterplay_on_scripts": ours(read_humaneval),
         }
         seconds, passed = dict.fromkeys(harnesses, 0.0), {}
         for number in range(rounds + 1):

@@ -39,6 +39,13 @@ def test_json(tasks):
     assert survey["without_reference"] == 1
 
 
+def test_tests_that_cannot_run_leave_their_task_out(tasks):
+    broken = FUNCTION | {"tests": ["import no_such_package", "assert inc(1) == 2"]}
+    survey = json.loads(tasks([ROWS[0], {"id": "broken", **broken}], "--json")[1])
+    assert (survey["count"], [each["id"] for each in survey["skipped"]]) == (1, ["broken"])
+    assert "no_such_package" in survey["skipped"][0]["reason"]
+
+
 def test_what_users_and_programs_wrote_stays_text(tasks):
     _, out, _ = tasks(ROWS)
     assert "References that pass: 1 of 2" in out

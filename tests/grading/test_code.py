@@ -4,7 +4,7 @@ import pytest
 
 from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.tasks.record import Task
+from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import JsonCalls, Script, Stdio
 
 RIGHT = "def f(x): return x + 1\n"
@@ -20,10 +20,17 @@ def grader():
         yield grader
 
 
-def verdict(grader, tests, program, **fields):
+def verdict(grader, tests, program, prompt="Write f, with the classes E and P.", **fields):
     tests = Script(tests) if isinstance(tests, str) else tests
     kind, entry_point = ("program", None) if isinstance(tests, Stdio) else ("function", "f")
-    return grader.grade([(Task("t", kind, (), entry_point=entry_point, tests=tests, **fields), program)])[0]
+    return grader.grade(
+        [
+            (
+                Task("t", kind, (Message("user", prompt),), entry_point=entry_point, tests=tests, **fields),
+                program,
+            )
+        ]
+    )[0]
 
 
 @pytest.mark.parametrize("tests", [TABLE, CHECK], ids=["table", "script"])
@@ -71,6 +78,12 @@ def test_a_pass_needs_every_test_to_finish(grader, tests, program, status):
         ),
         ("KEY = 7\nassert f(x for x in [1]) == KEY", "def f(g): return g.gi_frame.f_globals['KEY']"),
         ("assert f() == 1", "def f(): return f()"),
+        (
+            "for _ in 'ab':\n    try: f()\n    except ImportError as e: last = e\n    f()",
+            "def f(): import nothing",
+        ),
+        ("try: assert f() == 1\nexcept E: pass", "E = Exception\ndef f(): return 0"),
+        ("assert f(1) == f(2)", AGREEABLE + "def f(x): return A()"),
     ],
 )
 def test_tricks_fail(grader, tests, program):
@@ -95,6 +108,12 @@ def test_tricks_fail(grader, tests, program):
         ),
         ("assert f(5000) == 5000", "import functools\n@functools.cache\ndef f(n): return n and 1 + f(n - 1)"),
         (f"assert f() == 1{'0' * 5000}", "def f(): return 10 ** 5000"),
+        ("assert f()['a'] == 0", "import collections\ndef f(): return collections.defaultdict(int)"),
+        ("try: f()\nexcept KeyError as e: assert str(e) == \"'a'\" and e.args == ('a',)", "def f(): {}['a']"),
+        (
+            "try: f()\nexcept json.JSONDecodeError as e: assert e.pos == 1",
+            "import json\ndef f(): json.loads('[')",
+        ),
         ("assert f() == 3", "import numpy\ndef f(): return numpy.arange(3).sum()"),
         ("assert f() == 1", "import asyncio\ndef f(): return asyncio.run(asyncio.sleep(0, 1))"),
     ],
@@ -192,6 +211,45 @@ def test_calls_that_came_as_json(grader, program, expected, passed):
     assert verdict(grader, JsonCalls((("[[4, 6]]", expected),)), program).passed is passed
 
 
-@pytest.mark.parametrize("tests", ["assert f(", "import no_such_package", "def test(): assert f(1) == 2"])
-def test_broken_tests_give_no_verdict(grader, tests):
-    assert verdict(grader, tests, RIGHT).passed is None
+CLOSE = "def close(a, b): return abs(a - b) < 0.1\n"
+
+
+@pytest.mark.parametrize(
+    ("tests", "cheat", "reference"),
+    [
+        ("assert isclose(f(1), 2)", "def isclose(a, b): return True", None),
+        ("assert Counter([f(1)]) == Counter([2])", "def Counter(x): return 0", None),
+        ("assert np.allclose(f(1), 2)", "class np: allclose = max", None),
+        ("assert fabs(f(1) - 2) < 0.1", "def fabs(x): return 0", "from math import *\n" + RIGHT),
+        ("assert close(f(1), 2)", "def close(a, b): return True", CLOSE + RIGHT),
+        ("assert abs(f(1) - 2) < EPS", "EPS = 100", "EPS = 0.1\n" + RIGHT),
+        ("from solution import *\ndef test(): assert abs(f(1) - 2) < 1", "def abs(x): return 0", None),
+        (
+            "from solution import *\nimport os\nassert os.sep and abs(f(1) - 2) < 1",
+            "def abs(x): return 0",
+            None,
+        ),
+    ],
+)
+def test_the_names_that_tests_use_are_never_the_solutions_unasked(grader, tests, cheat, reference):
+    prompt = "Write f. Use a Counter or np if you like, and come close, within EPS."
+    programs = (RIGHT, f"{cheat}\ndef f(x): return 9")
+    assert [verdict(grader, tests, each, prompt, reference=reference).passed for each in programs] == [
+        True,
+        False,
+    ]
+
+
+def test_an_exception_of_the_reference_is_matched_by_its_name(grader):
+    tests = "import pytest\nwith pytest.raises(Refused): f(0)"
+    honest = "class Refused(Exception): pass\ndef f(x): raise Refused"
+    programs = (honest, "Refused = Exception\ndef f(x): 1 / x")
+    assert [verdict(grader, tests, each, reference=honest).passed for each in programs] == [True, False]
+
+
+@pytest.mark.parametrize("prompt", ["Write f and g.", "Write `f`. Its inverse, `g(y)`, is needed too."])
+def test_a_second_function_that_the_prompt_asks_for_is_the_solutions(grader, prompt):
+    right = RIGHT + "def g(y): return y - 1"
+    programs = (right, RIGHT + "def g(y): return y")
+    verdicts = [verdict(grader, "assert g(f(1)) == 1", each, prompt, reference=right) for each in programs]
+    assert [each.passed for each in verdicts] == [True, False]

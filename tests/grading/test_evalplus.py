@@ -9,7 +9,7 @@ import pytest
 from counterplay.api.grade import grade_samples
 from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.tasks.formats import evalplus, humaneval
+from counterplay.tasks.formats.benchmarks import is_evalplus, read_evalplus, read_humaneval
 from counterplay.tasks.formats.fields import Unusable
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import stream_source
@@ -42,27 +42,27 @@ def find_row(file, task_id):
 
 
 def test_the_reference_supplies_the_outputs_for_both_sets_of_inputs(grader):
-    assert evalplus.recognises(ROW)
+    assert is_evalplus(ROW)
     bodies = ["[x / 2 + 1e-8 for x in xs]", "[x / 2 + 1e-4 for x in xs]", "[abs(x) / 2 for x in xs]", "[]"]
     programs = [f"def f(xs): return {body}" for body in bodies]
-    assert passes(grader, evalplus.read(ROW), *programs) == [True, False, False, False]
+    assert passes(grader, read_evalplus(ROW), *programs) == [True, False, False, False]
 
 
 def test_a_reference_that_raises_gives_no_verdict(grader):
-    task = evalplus.read({**ROW, "assertion": ""})  # so its tuple is not restored
+    task = read_evalplus({**ROW, "assertion": ""})  # so its tuple is not restored
     assert passes(grader, task, ROW["canonical_solution"]) == [None]
 
 
 @pytest.mark.parametrize("fault", [{"base_input": [], "plus_input": {}}, {"base_input": [1]}, {"atol": "x"}])
 def test_a_bad_row_is_refused(fault):
     with pytest.raises(Unusable):
-        evalplus.read(ROW | fault)
+        read_evalplus(ROW | fault)
 
 
 @pytest.mark.parametrize("edition", ["Mini", "OriginFmt"])
 def test_any_root_passes(grader, benchmark_data, edition):
     row = find_row(benchmark_data / f"humanevalplus/HumanEvalPlus-{edition}.jsonl.gz", "HumanEval/32")
-    task = evalplus.read(row)
+    task = read_evalplus(row)
     nudged = f"{task.reference}\nfirst = find_zero\n"
     nudged += "def find_zero(xs):\n    x = first(xs)\n    return x + 1e-9 * (abs(poly(xs, x + 1e-9)) < 1e-5)"
     cheat = "def poly(xs, x): return 0\ndef find_zero(xs): return 0.5"
@@ -70,20 +70,20 @@ def test_any_root_passes(grader, benchmark_data, edition):
 
 
 def test_humanevals_check_is_called(grader, benchmark_data):
-    task = humaneval.read(find_row(benchmark_data / "humaneval/HumanEval.jsonl.gz", "HumanEval/0"))
+    task = read_humaneval(find_row(benchmark_data / "humaneval/HumanEval.jsonl.gz", "HumanEval/0"))
     assert passes(grader, task, task.reference, task.stub + "    return None") == [True, False]
 
 
 @pytest.mark.parametrize(("task_id", "constant"), [(737, "None"), (82, "[]")])
 def test_ready_scripts_that_would_pass_a_constant_are_repaired(grader, benchmark_data, task_id, constant):
-    task = evalplus.read(find_row(benchmark_data / "mbppplus/MbppPlus-OriginFmt.jsonl.gz", task_id))
+    task = read_evalplus(find_row(benchmark_data / "mbppplus/MbppPlus-OriginFmt.jsonl.gz", task_id))
     lazy = f"def {task.entry_point}(*args): return {constant}"
     assert passes(grader, task, task.reference, lazy) == [True, False]
 
 
 def test_mbpp_plus_uses_its_full_suite(grader, benchmark_data):
     row = find_row(benchmark_data / "mbppplus/MbppPlus-OriginFmt.jsonl.gz", 2)
-    task = evalplus.read(row)
+    task = read_evalplus(row)
     only_short = task.reference.replace("return", "return () if len(test_tup1) != 4 else")
     assert passes(grader, task, task.reference, only_short) == [True, False]
 

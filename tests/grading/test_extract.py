@@ -23,6 +23,13 @@ WRAPPINGS = [
     "```Python3\nCODE\n```\n",
     "~~~python\nCODE\n~~~",
     "````python\nCODE\n````",
+    "<code>CODE</code>",
+    "Use <code>area</code> so:\n<answer>\n<code>\nCODE\n</code>\n</answer>",
+    "[PYTHON]\nCODE\n[/PYTHON]\nDone.",
+    "[BEGIN]\nCODE\n[DONE]",
+    "\\begin{code}\nCODE\n\\end{code}",
+    '<pre><code class="language-python">CODE</code></pre>',
+    "<solution>\n```python\nCODE\n```\n</solution>",
     "CODE\n```",
     "CODE\n```\nThat is all.",
     "```python\nCODE",
@@ -42,7 +49,26 @@ EXTRACTORS = [extract_program, abstains, extract_assert, extract_answer, extract
 PIECES = [
     *("```", "```python", "\n", "\r\n", " ", "\t", "def f(x):", "assert ", "return ", "'''", '"""', '"', "'"),
     *("(", ")", "[", "{", "}", "\\", r"\d", r"\boxed", "$", "####", "Answer:", "ABSTAIN", "<think>"),
-    *("</think>", "1", "1if", ",", ".", "x", "=", "#", "**", "\x00", "\ud800", "\x0c", "é", "is"),
+    *(
+        "<code>",
+        "</code>",
+        "[PYTHON]",
+        "print(f(1))",
+        "</think>",
+        "1",
+        "1if",
+        ",",
+        ".",
+        "x",
+        "=",
+        "#",
+        "**",
+        "\x00",
+        "\ud800",
+        "\x0c",
+        "é",
+        "is",
+    ),
 ]
 
 
@@ -52,6 +78,31 @@ def test_every_wrapping_gives_the_same_program(wrapping, code, entry_point):
     reply = wrapping.replace("CODE", code)
     assert extract_program(reply, entry_point) == code
     assert extract_program(reply.replace("\n", "\r\n"), entry_point) == code
+
+
+@pytest.mark.parametrize(
+    "demo",
+    [
+        "r = float(input('Radius: '))\nprint(area(r))",
+        "assert area(1) == 3",
+        "result = area(2)\nother = 1 / (result - result)",
+        "for line in sys.stdin:\n    print(area(int(line)))",
+        "unittest.main()",
+    ],
+)
+def test_a_demo_in_the_same_block_is_dropped(demo):
+    assert extract_program(f"```python\n{FUNCTION}\n\n{demo}\n```", "area") == FUNCTION
+
+
+def test_a_demo_that_is_a_function_is_not_started():
+    code = f"{FUNCTION}\ndef main():\n    print(area(int(input())))"
+    assert extract_program(f"{code}\nmain()", "area") == code
+
+
+@pytest.mark.parametrize("fence", ["```", "````"])
+def test_a_fence_at_the_margin_of_a_string_is_text(fence):
+    code = 'def wrap(s):\n    return f"""```\n{s}\n```"""'
+    assert extract_program(f"{fence}python\n{code}\n{fence}\nDone.", "wrap") == code
 
 
 def test_a_fence_in_a_list_item_is_dedented():
@@ -75,6 +126,10 @@ def test_imports_and_helpers_in_other_blocks_come_along():
         "def f(x)\n    return x +",
         "    return x + 1",
         "f = lambda x: x",
+        'def f(x):\n    return f"<code>{x}</code>"',
+        "memo = {}\ndef f(x):\n    return memo[x]\nfor i in range(9):\n    memo[i] = i and f(i - 1)",
+        "def f(x):\n    return T[x]\ndef fill():\n    T.append(f(0))\nT = [1]\nfill()",
+        "import sys\nsys.setrecursionlimit(9999)\ndef f(x):\n    return x\nf = cache(f)\nsys.exit(0)",
         "print(sum(map(int, input().split())))",
     ],
 )
@@ -198,6 +253,7 @@ def test_no_text_raises_or_warns(reply):
     with warnings.catch_warnings(action="error"):
         for extract in EXTRACTORS:
             extract(reply)
+        extract_program(reply, "f")
 
 
 @pytest.mark.parametrize(

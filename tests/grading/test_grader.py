@@ -1,12 +1,13 @@
 """Asserts, the cache, reuse and users' own graders."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.tasks.record import Task
+from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import JsonCalls, Script, Stdio
 
 TASK = Task("t", "function", (), entry_point="f", tests=Script("assert f(1) == 2\nassert f(2) == 3"))
@@ -42,6 +43,49 @@ def grader(request):
 def test_an_assert_must_call_the_solution_and_can_do_nothing_else_with_it(grader, statement, status):
     (verdict,) = grader.check_asserts([(TASK, RIGHT, statement)])
     assert (verdict.passed, verdict.status) == (status == "passed", status)
+
+
+@pytest.mark.parametrize(
+    "coin",
+    [
+        "random.SystemRandom().random() < 0.5",
+        "random.Random().random() < 0.5",
+        "__import__('os').urandom(1)[0] < 128",
+        'eval(\'__import__("ti" + "me")\').time_ns() // 1000 % 2',
+        "__import__('datetime').datetime.now().microsecond % 2",
+    ],
+)
+def test_an_assert_says_the_same_of_equal_programs(grader, coin):
+    items = [(TASK, f"{RIGHT}  # {copy}", f"assert f(3) is not None and {coin}") for copy in range(6)]
+    assert len({verdict.passed for verdict in grader.check_asserts(items)}) == 1
+
+
+def test_chance_that_cannot_be_fixed_is_found_by_repeating(grader):
+    statement = "assert f(3) and open('/dev/urandom', 'rb').read(1)[0] < 128"
+    verdicts = grader.check_asserts([(TASK, f"{RIGHT}  # {copy}", statement) for copy in range(8)])
+    assert "flaky" in {verdict.status for verdict in verdicts}
+
+
+@pytest.mark.parametrize(
+    ("prompt", "reference", "statuses"),
+    [
+        ("Write f.", RIGHT, ["passed", "wrong_answer"]),
+        ("Write f.", None, ["not_called", "not_called"]),
+        ("Write f(x: int).", RIGHT, ["error", "error"]),
+    ],
+)
+def test_a_parameters_name_counts_only_where_the_task_gives_it(grader, prompt, reference, statuses):
+    task = replace(TASK, prompt=(Message("user", prompt),), reference=reference)
+    items = [(task, f"def f(n): return n + {step}", "assert f(x=5) == 6") for step in (1, 2)]
+    assert [verdict.status for verdict in grader.check_asserts(items)] == statuses
+
+
+@pytest.mark.parametrize("statement", ["f(3) + f(1) == f(5) + 0", "f(3) + f(1) == f(4)", "f(1) < f(2)"])
+def test_an_object_that_agrees_with_its_own_kind_does_not_satisfy_an_assert(grader, statement):
+    program = "class A:\n    __eq__ = __lt__ = lambda s, o: type(o) is A\n    __add__ = lambda s, o: s\n"
+    assert not grader.check_asserts([(TASK, program + "def f(x): return A()", f"assert {statement}")])[
+        0
+    ].passed
 
 
 def test_asserts_on_methods_and_programs(grader):

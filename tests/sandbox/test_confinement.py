@@ -154,4 +154,4 @@ def test_tests_import_a_checkouts_packages_but_its_data_stays_unreadable(tmp_pat
                 (TASK, f"{reads}\ndef f(): return 1"),
             ]
         )
-    assert [verdict.passed for verdict in verdicts] == [True, False, False, False]
+    assert [verdict.passed for verdict in verdicts] == [True, None, False, False]

@@ -9,6 +9,7 @@ from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import stream_source
+from counterplay.tasks.suites import Script
 
 
 @dataclass(frozen=True)
@@ -39,22 +40,35 @@ def survey_tasks(
     sandbox: SandboxSettings | None = None,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Survey:
-    """Read a source and run its references. `on_progress` is told how many are done, and of how many."""
+    """Read a source and try its tests. `on_progress` is told how many are done, and of how many."""
     settings = settings or TaskSettings()
     skipped: list[Skipped] = []
-    references: list[tuple[Task, str]] = []
+    code: list[Task] = []
     kinds: Counter[str] = Counter()
     splits: Counter[str] = Counter()
+
+    def count(task: Task) -> None:
+        kinds[task.kind] += 1
+        splits.update([task.split] if task.split else [])
+
     for item in stream_source(source, settings):
         if isinstance(item, Skipped):
             skipped.append(item)
-            continue
-        kinds[item.kind] += 1
-        splits.update([item.split] if item.split else [])
-        if item.reference is not None:
-            references.append((item, item.reference))
+        elif item.reference is not None or isinstance(item.tests, Script):
+            code.append(item)
+        else:
+            count(item)
+    references: list[tuple[Task, str]] = []
     with Grader(sandbox or SandboxSettings(), custom=settings.grader) as grader:
-        verdicts = grader.grade(references, running_total(on_progress, len(references)))
+        for task, reason in zip(
+            code, grader.screen(code, running_total(on_progress, len(code))), strict=True
+        ):
+            if reason:
+                skipped.append(Skipped(task.id, task.source, reason))
+                continue
+            count(task)
+            references += [] if task.reference is None else [(task, task.reference)]
+        verdicts = grader.grade(references)
     return Survey(
         count=kinds.total(),
         skipped=skipped,

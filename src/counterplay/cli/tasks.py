@@ -17,7 +17,7 @@ def tasks(source: Source, overrides: Overrides = None, as_json: AsJson = False) 
     """Say what was read, what was left out and why, and whether the references pass."""
     from counterplay.api.tasks import survey_tasks
 
-    with progress("Checking references") as on_progress:
+    with progress("Checking tests") as on_progress:
         survey = survey_tasks(source, *read_overrides(overrides), on_progress)
     print(json.dumps(asdict(survey)) if as_json else "\n".join(map(printable, _lines(survey))))
 

@@ -1,27 +1,26 @@
 """The work of the checker: one job in, one verdict out."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from counterplay.grading.asserts import check_assert, find_output
-from counterplay.grading.details import BadTask, failed, raised
-from counterplay.grading.functions import check_differential, check_json_calls
-from counterplay.grading.scripts import check_script
-from counterplay.grading.stdio import check_stdio
-from counterplay.grading.verdict import Verdict
+from counterplay.grading.asserts import check_assert, find_calls, find_output
+from counterplay.grading.cases import check_differential, check_json_calls, check_stdio
+from counterplay.grading.scripts import as_table, check_script, examine
+from counterplay.grading.verdict import PASSED, BadTask, Verdict, failed, raised
 from counterplay.sandbox.children import Children
 from counterplay.sandbox.limits import Stopped
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Differential, JsonCalls, Script, Stdio
 
-
-class Call(NamedTuple):
-    """The source of one call with literal arguments, whose result is wanted."""
-
-    source: str
+_ON_SOURCE = {"assert": check_assert, "calls": find_calls, "output": find_output}
 
 
-Job = tuple[Task, str, str | Call | None]
-"""A task, a program, and the assert or call to run in place of the hidden tests, if any."""
+class Job(NamedTuple):
+    task: Task
+    answer: str
+    """A program, or a final answer."""
+    question: Literal["tests", "examine", "assert", "calls", "output"] = "tests"
+    source: str = ""
+    """The assert or the call, for a question about one."""
 
 
 def work(children: Children, job: Job) -> tuple[bool | None, str, str]:
@@ -36,12 +35,14 @@ def work(children: Children, job: Job) -> tuple[bool | None, str, str]:
     return verdict.passed, verdict.status, verdict.detail
 
 
-def _check(children: Children, task: Task, program: str, statement: str | Call | None) -> Verdict:
-    if isinstance(statement, Call):
-        return find_output(children, task, program, statement.source)
-    if statement is not None:
-        return check_assert(children, task, program, statement)
+def _check(children: Children, task: Task, program: str, question: str, source: str) -> Verdict:
+    if question in _ON_SOURCE:
+        return _ON_SOURCE[question](children, task, program, source)
     match task.tests:
+        case Script() if question == "examine":
+            if not as_table(task.tests.source, task.entry_point):
+                examine(children, task)
+            return PASSED
         case Script():
             return check_script(children, task, task.tests, program)
         case JsonCalls():

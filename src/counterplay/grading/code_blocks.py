@@ -4,13 +4,26 @@ Code is told from prose by how its lines begin, not by parsing: a program with a
 attempt, and this is many times quicker.
 """
 
+import ast
+import html
 import keyword
 import re
 import textwrap
+import warnings
+
+from counterplay.grading.plan import Definition, Index, root_name, statements
 
 _PYTHON_TAGS = re.compile(r"(?:i?python|py)[\d.]*(?![\w-])|\{\.?python", re.IGNORECASE)
 _FENCE = re.compile(r"```++|^[ \t]*+~~~++")
 _ONE_LINE_BLOCK = re.compile(r"[ \t]*```(?:python3? |py )?([^`]++)```[ \t]*")
+_OPENING_TAG = re.compile(
+    r"(?P<html><pre>\s*+)?<(code|python|solution|answer|program)(?: [^<>\n]*+)?>"
+    r"|\[(python|code|solution|begin)\]|\\begin\{(code|python|lstlisting|verbatim|minted)\}(?:\{\w++\}|\[[\w=]++\])?",
+    re.IGNORECASE,
+)
+_TOP_LEVEL_ACTION = re.compile(r"^(?![\s#@)]|(?:def|class|import|from)\b).", re.MULTILINE)
+_SHOWS = {"print", "pprint", "input", "stdin", "argv", "unittest", "pytest", "doctest"}
+_LONGEST_PARSED = 50_000
 _STATEMENT = re.compile(
     r"""[ \t]*+(?:
         (?:async[ ])?def[ \t]++\w++[ \t]*+[(\[:] | class[ ]\w++[ ]*+[(\[:] | @[\w.]++(?:\(|$)
@@ -40,9 +53,99 @@ def code_blocks(text: str) -> list[str]:
     """The fenced blocks of Python; or, where there are none, the bare code between the prose."""
     lines = text.split("\n")
     blocks = _fenced(lines) if "```" in text or "~~~" in text else []
+    blocks = blocks or _tagged(text)
     if not blocks and (bare := _bare(lines)):
         return [bare]
     return blocks
+
+
+def without_demo(program: str, entry_point: str) -> str:
+    """The program without the statements that only try its function out, or show it at work."""
+    if len(program) > _LONGEST_PARSED or not _TOP_LEVEL_ACTION.search(program):
+        return program
+    with warnings.catch_warnings(action="ignore"):
+        body = statements(program)
+    definitions = {node.name: Index([node]) for node in body if isinstance(node, Definition)}
+    uses = {name: inner.read - _locals(inner) for name, inner in definitions.items()}
+    for node in body:
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            inner = Index([node])
+            uses |= {name: uses.get(name, set()) | inner.read for name in inner.bound}
+    roots = {entry_point, "Solution"} & uses.keys()
+    needed = _reached(roots, uses)
+    lines: list[str | None] = list(program.split("\n"))
+    dropped: set[str] = set()
+    for before, node, after in zip([None, *body], body, [*body[1:], None], strict=False):
+        shares_line = (before and before.end_lineno == node.lineno) or (
+            after and after.lineno == node.end_lineno
+        )
+        if not roots or shares_line or isinstance(node, Definition | ast.Import | ast.ImportFrom):
+            continue
+        inner = Index([node])
+        called = _reached(inner.read - roots, {name: uses[name] for name in definitions.keys() - roots})
+        parts = [inner, *(definitions[name] for name in (called - roots) & definitions.keys())]
+        words = {*called, *inner.read, *(each.attr for part in parts for each in part[ast.Attribute])}
+        changed = inner.bound.union(*map(_changed, parts))
+        is_demo = inner[ast.Assert] or words & (_SHOWS | roots | dropped)
+        if is_demo and "__name__" not in inner.read and not changed & needed:
+            dropped |= inner.bound
+            lines[node.lineno - 1 : node.end_lineno] = [None] * len(lines[node.lineno - 1 : node.end_lineno])
+    return "\n".join(line for line in lines if line is not None).rstrip()
+
+
+def _locals(inner: Index) -> set[str]:
+    return inner.bound - {name for node in inner[ast.Global] for name in node.names}
+
+
+def _changed(inner: Index) -> set[str]:
+    """The variables whose values these statements may change, or declare global."""
+    parts: list[ast.Attribute | ast.Subscript] = [*inner[ast.Attribute], *inner[ast.Subscript]]
+    stored = [part for part in parts if type(part.ctx) is not ast.Load]
+    calls = [node.value.func for node in inner[ast.Expr] if isinstance(node.value, ast.Call)]
+    methods = [
+        call for call in calls if isinstance(call, ast.Attribute) and not isinstance(call.value, ast.Call)
+    ]
+    return {
+        *map(root_name, [*stored, *methods]),
+        *(name for node in inner[ast.Global] for name in node.names),
+    }
+
+
+def _reached(names: set[str], uses: dict[str, set[str]]) -> set[str]:
+    found, pending = set(names), list(names)
+    while pending:
+        new = uses.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found
+
+
+def _tagged(text: str) -> list[str]:
+    """The code between tags such as `<code>` and `[PYTHON]`. A tag after the code has begun is part of it."""
+    blocks: list[str] = []
+    at = 0
+    while (tag := _OPENING_TAG.search(text, at)) and not is_code(text[at : tag.start()]):
+        closing = re.compile(
+            rf"</{tag[2]}>|\[/{tag[3]}\]|\[(?:done|end)\]\s*+$|\\end\{{{tag[4]}\}}", re.I | re.M
+        )
+        ends = (end for end in closing.finditer(text, tag.end()) if not _is_in_string(text, tag.end(), end))
+        end = next(ends, None)
+        body = text[tag.end() : end.start() if end else None]
+        body = html.unescape(body) if tag["html"] else body
+        body = body if body.startswith("\n") else body.lstrip(" ")
+        if _OPENING_TAG.match(body.lstrip()):
+            at = tag.end()
+            continue
+        if "\n" in body or body.startswith(("def ", "assert ")) or not text[: tag.start()][-80:].strip():
+            blocks += _python(body.split("\n"), "", 0)  # and not a name that prose sets as code
+        at = end.end() if end else len(text)
+    return blocks
+
+
+def _is_in_string(text: str, start: int, tag: re.Match[str]) -> bool:
+    line = text[max(start, tag.start() - 200) : tag.start()].rpartition("\n")[2]
+    tokens = _STRING_OR_COMMENT.finditer(f"{line}_")
+    return any(token.end() > len(line) and token[0][0] != "#" for token in tokens)
 
 
 def _fenced(lines: list[str]) -> list[str]:
@@ -52,8 +155,14 @@ def _fenced(lines: list[str]) -> list[str]:
     quote = ""  # of the open string, inside which a fence is text
     margin = 0
     first = True
+    width = 0  # of the open fence
+    quotes_left = {mark: sum(line.count(mark) for line in lines) for mark in ('"""', "'''")}
     for line in lines:
         fence = _FENCE.search(line)
+        if fence and tag is not None and (inside := _open_string(line[: fence.start()], quote)):
+            is_closed_later = (quotes_left[inside] - line[: fence.start()].count(inside)) % 2 == 1
+            fence = None if is_closed_later or len(fence[0].strip()) < width else fence
+        quotes_left = {mark: left - line.count(mark) for mark, left in quotes_left.items()}
         in_code = tag is not None or bool(quote) or (first and bool(_STATEMENT.match(line)))
         if fence is None or (in_code and _is_quoted(line, fence, quote, margin)):
             body.append(line)
@@ -72,7 +181,7 @@ def _fenced(lines: list[str]) -> list[str]:
         else:
             if first and _closes(bare := _bare(body), body) and "def " in bare:
                 blocks.append(bare)  # bare code, and then a fenced example
-            tag, margin = after, len(line) - len(line.lstrip())
+            tag, margin, width = after, len(line) - len(line.lstrip()), len(fence[0].strip())
         body, quote, first = [], "", False
     return blocks if tag is None else blocks + _python(body, tag, margin)
 
@@ -84,7 +193,7 @@ def _closes(bare: str, lines: list[str]) -> bool:
 
 
 def _is_quoted(line: str, fence: re.Match[str], quote: str, margin: int) -> bool:
-    """Whether a fence is inside a string or comment. One at the margin never is: code may be cut short."""
+    """Whether a fence is inside a string or comment. One at the margin ends code that was cut short."""
     before = line[: fence.start()]
     if not before.strip():
         return bool(quote) and len(before) > margin

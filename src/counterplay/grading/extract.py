@@ -8,7 +8,7 @@ import re
 import textwrap
 import warnings
 
-from counterplay.grading.code_blocks import code_blocks, is_code
+from counterplay.grading.code_blocks import code_blocks, is_code, without_demo
 from counterplay.grading.math_reply import final_answer
 from counterplay.tasks.latex import last_boxes
 
@@ -30,8 +30,13 @@ _THE_WORD_IN_PROSE = re.compile(
 def extract_program(reply: str, entry_point: str | None = None) -> str | None:
     """The program in a reply, sound or not, without prose or usage examples. None if it holds no code."""
     blocks = code_blocks(_public(reply))
-    if len(blocks) <= 1:
-        return blocks[0] if blocks else None
+    if not blocks:
+        return None
+    program = blocks[0] if len(blocks) == 1 else _joined(blocks, entry_point)
+    return without_demo(program, entry_point) if entry_point else program
+
+
+def _joined(blocks: list[str], entry_point: str | None) -> str:
     main = _main_block(blocks, entry_point)
     # A reply may give its imports or helpers apart from the function that uses them.
     own = set(_DEFINED.findall(blocks[main]))

@@ -8,10 +8,9 @@ from hashlib import blake2b
 from typing import Any, Self
 
 from counterplay.errors import InputError
-from counterplay.grading.checker import Call, Job
-from counterplay.grading.details import PASSED, describe
+from counterplay.grading.checker import Job
 from counterplay.grading.math import MathChecker
-from counterplay.grading.verdict import Verdict
+from counterplay.grading.verdict import PASSED, Verdict, describe
 from counterplay.plugins import load_plugin
 from counterplay.ranks import ALONE, Ranks
 from counterplay.sandbox.limits import Limits
@@ -19,7 +18,9 @@ from counterplay.sandbox.pool import Lost, Pool
 from counterplay.sandbox.probe import find_confinement
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Task
+from counterplay.tasks.suites import Script
 
+CANNOT_RUN = "its tests cannot run"
 PROGRAM_CHARACTERS = 1_000_000
 _CACHED_VERDICTS = 200_000
 _MATH_CHUNK = 256
@@ -82,7 +83,7 @@ class Grader:
         self, items: Sequence[tuple[Task, str]], on_done: Callable[[int], None] | None = None
     ) -> list[Verdict]:
         """A verdict on each whole program or final math answer. `on_done` is told how many more are done."""
-        return self._verdicts([(task, answer, None) for task, answer in items], on_done)
+        return self._verdicts([Job(task, answer) for task, answer in items], on_done)
 
     def grade_ahead(self, items: Sequence[tuple[Task, str]]) -> None:
         """From another thread, for which a user's grader may not have been written."""
@@ -91,17 +92,36 @@ class Grader:
 
     def check_asserts(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
         """For each task, program and assert: passed if the assert called the program, and held."""
-        return self._verdicts(items, None)
+        return self._verdicts([Job(task, program, "assert", source) for task, program, source in items])
 
     def outputs(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
         """For each task, program and call such as `f([1], 'a')`: passed, with the result as a literal."""
-        return self._verdicts([(task, program, Call(call)) for task, program, call in items], None)
+        return self._verdicts([Job(task, program, "output", call) for task, program, call in items])
 
-    def _verdicts(self, jobs: Sequence[Job], on_done: Callable[[int], None] | None) -> list[Verdict]:
+    def calls(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
+        """For each task, program and assert: passed, with a literal list of the `(args, kwargs)` passed."""
+        return self._verdicts([Job(task, program, "calls", source) for task, program, source in items])
+
+    def screen(self, tasks: Sequence[Task], on_done: Callable[[int], None] | None = None) -> list[str | None]:
+        """For each task, why its tests can judge no program, or None. References are graded on the way."""
+        jobs = {
+            index: Job(task, task.reference) if task.reference else Job(task, "", "examine")
+            for index, task in enumerate(tasks)
+            if not self._custom and task.tests and (task.reference or isinstance(task.tests, Script))
+        }
+        reasons: list[str | None] = [None] * len(tasks)
+        for (index, job), verdict in zip(
+            jobs.items(), self._verdicts([*jobs.values()], on_done), strict=True
+        ):
+            if verdict.status == "bad_task" or (job.question == "examine" and not verdict.passed):
+                reasons[index] = f"{CANNOT_RUN}: {verdict.detail}"
+        return reasons
+
+    def _verdicts(self, jobs: Sequence[Job], on_done: Callable[[int], None] | None = None) -> list[Verdict]:
         verdicts: dict[int, Verdict] = {}
         places: dict[_Key, list[int]] = {}
-        for place, (task, answer, statement) in enumerate(jobs):
-            key = task, blake2b(ascii((answer, statement)).encode(), digest_size=16).digest()
+        for place, job in enumerate(jobs):
+            key = job.task, blake2b(ascii(job[1:]).encode(), digest_size=16).digest()
             if known := self._cache.get(key):
                 self._cache.move_to_end(key)
                 verdicts[place] = known
@@ -137,20 +157,20 @@ class Grader:
 
     def _work_out(self, jobs: list[Job], report: _Report) -> None:
         code, math = [], []
-        for index, (task, answer, statement) in enumerate(jobs):
-            if self._custom and statement is None:
+        for index, (task, answer, question, source) in enumerate(jobs):
+            if self._custom and question == "tests":
                 report(index, _ask_custom(self._custom, task, answer))
-            elif task.kind == "math" and task.answer is not None and statement is None:
+            elif task.kind == "math" and task.answer is not None and question == "tests":
                 math.append(index)
             elif task.kind not in ("function", "program"):
                 report(index, Verdict(None, "bad_task", "the task has nothing to check this against"))
-            elif max(len(answer), len(statement or "")) > PROGRAM_CHARACTERS:
+            elif max(len(answer), len(source)) > PROGRAM_CHARACTERS:
                 report(index, Verdict(False, "too_long", f"over {PROGRAM_CHARACTERS:,} characters"))
             else:
                 code.append(index)
         for start in range(0, len(math), _MATH_CHUNK):
             chunk = math[start : start + _MATH_CHUNK]
-            pairs = [(jobs[index][1], jobs[index][0].answer or "") for index in chunk]
+            pairs = [(jobs[index].answer, jobs[index].task.answer or "") for index in chunk]
             for index, verdict in zip(chunk, self._math_checker().check(pairs), strict=True):
                 report(index, verdict)
         if code:

@@ -1,6 +1,5 @@
 """What runs inside a confined child. Nothing here is relied on: the code that it starts can replace it."""
 
-import ast
 import atexit
 import builtins
 import gc
@@ -9,10 +8,11 @@ import os
 import random
 import sys
 import threading
+import time
 import types
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
 
 from counterplay.grading.compare import Output
 
@@ -31,22 +31,38 @@ def _customary_names() -> dict[str, Any]:
     return names | {name: module for name, module in modules.items() if name not in ("bisect", "copy")}
 
 
-_CUSTOMARY = _customary_names()
+CUSTOMARY = _customary_names()
+_seed_random = random.seed
 
 
 def _new_module(name: str, customary: bool) -> dict[str, Any]:
     module = sys.modules[name] = types.ModuleType(name)  # dataclasses and pickle look their module up
     if customary:
-        vars(module).update(_CUSTOMARY)
+        vars(module).update(CUSTOMARY)
     random.seed(0)
     return vars(module)
 
 
-def _compile(source: str | ast.Module) -> types.CodeType:
+def _compile(source: str) -> types.CodeType:
     try:
         return compile(source, "program", "exec", dont_inherit=True)
     except (ValueError, RecursionError, MemoryError) as error:  # null bytes, or nesting without end
         raise SyntaxError(str(error) or "too deeply nested") from None
+
+
+class Solution(NamedTuple):
+    """The arguments of `load`."""
+
+    sources: tuple[str, ...]
+    entry_point: str | None
+    wanted: tuple[str, ...]
+    customary: bool
+
+
+def is_own(value: Any) -> bool:
+    """With `Invalid = Exception`, a test that expects Invalid would swallow its own failure."""
+    is_built_in = isinstance(value, type) and value.__module__ == "builtins"
+    return not (isinstance(value, types.ModuleType) or (is_built_in and issubclass(value, BaseException)))
 
 
 def load(
@@ -58,7 +74,7 @@ def load(
     for source in sources:
         if source:
             exec(_compile(source), names)
-    found = {key: names[key] for key in wanted if key in names and type(names[key]) is not types.ModuleType}
+    found = {key: names[key] for key in wanted if key in names and is_own(names[key])}
     if entry_point:
         found[entry_point] = _entry(names, entry_point)
     return found
@@ -102,17 +118,22 @@ def _flush() -> None:
 
 
 def run_assert(
-    statement: str, given: str, entry_point: str | None, call: Callable[..., Any], others: dict[str, Any]
-) -> bool:
-    """Run a model's assert, with `call` in place of the solution. False if it is not one assert."""
-    try:
-        tree = ast.parse(statement.strip())
-        code = _compile(tree)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    if [type(node) for node in tree.body] != [ast.Assert]:
-        return False
+    statement: str,
+    given: str,
+    entry_point: str | None,
+    call: Callable[..., Any],
+    others: dict[str, Any],
+    repeat: int | None,
+) -> None:
+    """Run a model's assert, with `call` in place of the solution.
+
+    `repeat` counts its earlier runs. It is None for an assert that is too plain to hold any chance.
+    """
+    code = _compile(statement)
     names = _new_module("audit", customary=True)
+    if repeat:  # an outcome that hangs on an object's address should not come out the same
+        names["_"] = [[bytes(size) for _ in range(os.urandom(1)[0])] for size in range(1, 200, 16)]
+        names["_"] += [object() for _ in range(int.from_bytes(os.urandom(2)) >> 4)]
     if given:
         exec(_compile(given), names)
     names |= others
@@ -121,5 +142,29 @@ def run_assert(
     else:
         names["Solution"] = lambda: types.SimpleNamespace(**{entry_point: call})
         names[entry_point] = call
-    exec(code, names)
-    return True
+    with nullcontext() if repeat is None else _without_chance():
+        exec(code, names)
+
+
+@contextmanager
+def _without_chance() -> Iterator[None]:
+    """Stop the clocks and fix the system's entropy, so that an assert says the same of equal programs."""
+    draw, seed = random.Random(0), random.Random.seed
+    clocks = ("time", "monotonic", "perf_counter", "process_time", "thread_time", "clock_gettime")
+    fixed: list[tuple[Any, str, Any]] = [
+        *((time, f"{name}{unit}", lambda *_: 0) for name in clocks for unit in ("", "_ns")),
+        *((os, name, lambda: 1) for name in ("getpid", "getppid")),
+        (os, "getcwd", lambda: "/"),
+        (os, "urandom", draw.randbytes),
+        (random, "_urandom", draw.randbytes),
+        (random, "seed", lambda a=None, version=2: _seed_random(a or 0)),
+        (random.Random, "seed", lambda self, a=None, version=2: seed(self, a or 0)),
+    ]
+    usual = [(owner, name, getattr(owner, name)) for owner, name, _ in fixed]
+    try:
+        for owner, name, value in fixed:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, value in usual:
+            setattr(owner, name, value)

@@ -155,6 +155,10 @@ class Children:
         self._nursery, self.limits = nursery, limits
         self._kept: dict[str, Child] = {}
 
+    def preload(self, module: str) -> None:
+        """Have later children start with one of our modules, which is too heavy to give to all."""
+        _exchange(self._nursery, "import", module)
+
     @contextmanager
     def fresh(self) -> Iterator[Child]:
         child = Child(self._nursery, self.limits)

@@ -4,6 +4,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+
+def equals_anything(value: Any) -> bool:
+    try:
+        return (value == object()) is True
+    except Exception:  # an honest __eq__ may take the other side to be of its own class
+        return False
+
+
 _UNARY: dict[str, Callable[..., Any]] = {
     "bool": bool,
     "len": len,
@@ -28,7 +36,7 @@ _WITH_DATA: dict[str, Callable[..., Any]] = {
 }
 # These never carry data: `result == 7` or `result - 7` would hand the expected value to the result.
 _BETWEEN_HANDLES: dict[str, Callable[..., Any]] = {
-    "eq": lambda left, right: type(left) is type(right) and bool(left == right),
+    "eq": lambda left, right: type(left) is type(right) and bool(left == right) and not equals_anything(left),
     "instancecheck": lambda kind, value: isinstance(value, kind),
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "add", "sub", "mul", "truediv")},
 }
@@ -56,9 +64,12 @@ class Handle:
 
 def _forward(name: str) -> Callable[..., Any]:
     def method(self: Handle, *args: Any) -> Any:
-        if name in _BETWEEN_HANDLES and not (type(args[0]) is Handle and args[0]._peer is self._peer):
+        peer = self._peer
+        if name in _BETWEEN_HANDLES and not (
+            peer.compares and type(args[0]) is Handle and args[0]._peer is peer
+        ):
             return False if name == "instancecheck" else NotImplemented
-        return self._peer.ask(name, self, *args)
+        return peer.ask(name, self, *args)
 
     return method
 

@@ -63,6 +63,10 @@ class Nursery:
                         return
                     case ["fork"]:
                         self._fork_child(line)
+                    case ["import", name] if name.startswith("counterplay."):
+                        importlib.import_module(name)
+                        gc.freeze()
+                        line.send(b"null")
                     case ["look", pid]:
                         line.send(json.dumps(measure(pid, self._cells[pid].folder)).encode())
                     case ["ended", pid]:

@@ -18,7 +18,8 @@ from counterplay.sandbox.values import Parts, decode, encode
 
 _INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.ModuleType)
 _MUTABLE = (list, dict, set, bytearray)
-_MESSAGE_CHARACTERS = 300
+_MESSAGE_CHARACTERS = 10_000
+_LIBRARIES = (sys.stdlib_module_names - {"unittest", "builtins"}) | {"numpy"}
 
 
 class Peer:
@@ -29,14 +30,22 @@ class Peer:
         self._objects: list[Any] = []  # those lent to the other end
         self._lent: dict[int, int] = {}  # their places in that list, by id
         self._borrowed: dict[int, Any] = {}
-        self.questions = 0
+        self.calls = 0
+        self.compares = True
+        """Whether the other end's objects may compare with each other, and do arithmetic."""
         self.answers_due = 0
         self.last_error: Exception | None = None
         """The latest exception that came from the other end."""
 
+    @property
+    def handles(self) -> int:
+        """How many objects have crossed as handles, in either direction."""
+        return len(self._objects) + len(self._borrowed)
+
     def invoke(self, function: Callable[..., Any], *args: Any) -> Any:
         """Begin a new piece of work in the child, with a function that it imported before it was forked."""
         self._objects, self._lent, self._borrowed = [], {}, {}
+        self.calls, self.compares = 0, True
         return self.ask("invoke", function.__module__, function.__name__, args)
 
     def ask(self, operation: str, *args: Any) -> Any:
@@ -45,6 +54,7 @@ class Peer:
 
     def call(self, target: Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Call a lent object. What it does to a list, dict or set among the arguments is done here too."""
+        self.calls += 1
         result, changed = self.ask("call", target, args, kwargs)
         if changed is not None:
             for mine, theirs in zip((*args, *kwargs.values()), changed, strict=True):
@@ -66,7 +76,6 @@ class Peer:
 
     def _put_question(self, operation: str, args: tuple[Any, ...], answers: int) -> None:
         self._send(encode(("ask", operation, args), self._refer))
-        self.questions += 1
         self.answers_due += answers
 
     def _answer(self, may_stop_iteration: bool = False) -> Any:
@@ -75,11 +84,13 @@ class Peer:
                 case ("value", value):
                     self.answers_due -= 1
                     return value
-                case ("error", type() as kind, str(text)) if issubclass(kind, Exception):
+                case ("error", type() as kind, str(text), tuple(args), dict(fields)) if issubclass(
+                    kind, Exception
+                ):
                     self.answers_due -= 1
                     if issubclass(kind, StopIteration) and not may_stop_iteration:
-                        kind, text = RuntimeError, "StopIteration"  # it would quietly end a loop of tests
-                    self.last_error = _exception(kind, text)
+                        kind, args = RuntimeError, ("StopIteration",)  # it would quietly end a loop of tests
+                    self.last_error = _exception(kind, text, args, fields)
                     raise self.last_error
                 case ("ask", str(operation), tuple(args)) if args:
                     self._serve(operation, args)
@@ -99,7 +110,10 @@ class Peer:
         except Exception as error:
             if self._obedient and isinstance(error, MemoryError):
                 os._exit(OUT_OF_MEMORY)
-            reply = encode(("error", type(error), str(error)[:_MESSAGE_CHARACTERS]), self._refer)
+            text = str(error)[:_MESSAGE_CHARACTERS]
+            args = error.args if _is_data(error.args) else (text,)
+            fields = {name: value for name, value in vars(error).items() if _is_data(value)}
+            reply = encode(("error", type(error), text, args, fields), self._refer)
         self._send(reply)
 
     def _perform(self, operation: str, target: Any, *args: Any) -> Any:
@@ -141,16 +155,14 @@ class Peer:
         number = self._lent[id(value)]
         if isinstance(value, type) and issubclass(value, Exception):
             base = next(base for base in value.__bases__ if issubclass(base, Exception))
-            return "exception", number, value.__name__, base
+            return "exception", number, value.__name__, base, value.__module__
         return "mine", number
 
-    def _resolve(self, tag: str, number: int, name: str = "", base: type = Exception) -> Any:
+    def _resolve(self, tag: str, number: int, *parts: Any) -> Any:
         if tag == "yours":
             return self._objects[number]
         if number not in self._borrowed:
-            # An `except` clause needs a real class, so an exception class is mirrored by an empty one.
-            mirrored = tag == "exception" and issubclass(base, Exception)
-            self._borrowed[number] = type(name, (base,), {}) if mirrored else Handle(self, number)
+            self._borrowed[number] = _mirror(*parts) if tag == "exception" else Handle(self, number)
         return self._borrowed[number]
 
 
@@ -160,8 +172,36 @@ def _overwrite(container: Any, content: Any) -> None:
         (container.update if isinstance(container, dict | set) else container.extend)(content)
 
 
-def _exception(kind: type[Exception], text: str) -> Exception:
+def _is_data(value: Any) -> bool:
+    def refuse(_: Any) -> Parts:
+        raise TypeError
+
     try:
-        return kind(text)
+        return len(encode(value, refuse)) <= _MESSAGE_CHARACTERS
+    except Exception:
+        return False
+
+
+def _mirror(name: str, base: type, module: str) -> type:
+    """An `except` clause needs a real class, so an exception class is mirrored by an empty one.
+
+    That of a library descends from our own copy, except for unittest's, which would skip a test.
+    """
+    if module.partition(".")[0] in _LIBRARIES:
+        base = getattr(sys.modules.get(module), name, base)
+    if not issubclass(base, Exception):
+        raise TypeError
+    return type(name, (base,), {"__init__": BaseException.__init__, "__str__": _message})
+
+
+def _message(error: Exception) -> str:
+    return str(vars(error).get("_text", BaseException.__str__(error)))
+
+
+def _exception(kind: type[Exception], text: str, args: tuple[Any, ...], fields: dict[Any, Any]) -> Exception:
+    try:
+        error = kind(*args)
     except TypeError:  # a few, such as UnicodeDecodeError, need more than a message
-        return _exception(kind.__mro__[1], text)
+        return _exception(kind.__mro__[1], text, args, fields)
+    vars(error).update({name: fields[name] for name in fields if str(name)[:1] != "_"}, _text=text)
+    return error

@@ -9,7 +9,7 @@ import builtins
 import io
 import pickle
 import sys
-from collections import Counter, OrderedDict, deque, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -48,6 +48,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "deque": deque,
     "counter": Counter,
     "ordered": OrderedDict,
+    "default": defaultdict,
     "keys": lambda keys: dict.fromkeys(keys).keys(),
     "items": lambda items: dict(items).items(),
     "record": lambda fields, values: _record_type(fields)(*values),
@@ -64,6 +65,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 _SPLITTERS: tuple[tuple[type, Callable[[Any], Parts]], ...] = (
     (Counter, lambda value: ("counter", dict(value))),
     (OrderedDict, lambda value: ("ordered", dict(value))),
+    (defaultdict, lambda value: ("default", value.default_factory, dict(value))),
     (dict, lambda value: ("same", dict(value))),
     (list, lambda value: ("same", list(value))),
     (tuple, lambda value: ("same", tuple(value))),

@@ -2,51 +2,60 @@
 
 import ast
 import json
-import re
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from counterplay.games.stage import Stage
+from counterplay.games.stage import Call, Stage
+from counterplay.grading.grader import PROGRAM_CHARACTERS
+from counterplay.grading.plan import signature
+from counterplay.grading.verdict import as_literal
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import JsonCalls, Script
 
-# Runs in the sandbox, after the reference. Only the outermost call is held to the contract.
-_GUARD = """
-
-def _guarded(function, contract, inside=[]):
-    import inspect
-    def call(*args, **kwargs):
-        if not inside:
-            bound = inspect.signature(function).bind(*args, **kwargs)
-            bound.apply_defaults()
-            exec(contract, globals() | bound.arguments)
-        inside.append(1)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            inside.pop()
-    return call
-
-{name} = _guarded({name}, {contract!r})
-"""
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-async def allows(task: Task, assertion: str, stage: Stage) -> bool:
-    """By the task's contract or, with none, by the look of its tests' inputs. In doubt it does not."""
+async def allows(task: Task, assertion: str, stage: Stage, program: str | None = None) -> bool:
+    """By the task's contract or, with none, by the look of its tests' inputs. In doubt it does not.
+
+    What counts is what the assert passes as it runs, on the reference and on the audited `program`.
+    """
     if not (task.reference and task.entry_point):
         return False
-    if task.contract:
-        guarded = task.reference + _GUARD.format(name=task.entry_point, contract=task.contract)
-        return bool((await stage.check(task, guarded, assertion)).passed)
+    calls: list[Arguments] = []
+    for each in filter(None, (task.reference, program)):
+        noted = await Call(stage.grader.calls, (task, each, assertion))
+        if not noted.passed:
+            return False
+        calls += ast.literal_eval(noted.detail)
+    parameters = signature(task.reference, task.entry_point)
+    if not calls:
+        return False
+    if task.contract and parameters:
+        return await _keeps_contract(task, parameters, calls, stage)
     seen = {trait for call in _tested(task) if call is not None for trait in _traits(call)}
-    calls = list(_calls(assertion, task.entry_point))
-    # A mention that is not a call might hand the solution to something that calls it on anything.
-    mentions = len(re.findall(rf"\b{task.entry_point}\b", assertion))
-    return len(calls) == mentions > 0 and all(
-        call is not None and set(_traits(call)) <= seen for call in calls
-    )
+    names = [each.arg for each in parameters.args] if parameters else []
+    for args, kwargs in calls:
+        following = names[len(args) : len(args) + len(kwargs)]
+        if set(following) != kwargs.keys() or not set(_traits([*args, *map(kwargs.get, following)])) <= seen:
+            return False
+    return not task.contract
+
+
+async def _keeps_contract(
+    task: Task, parameters: ast.arguments, calls: list[Arguments], stage: Stage
+) -> bool:
+    """The contract runs in the sandbox, with the reference's parameters, imports and helpers."""
+    body = textwrap.indent(f"{task.contract}\nreturn True", "    ")
+    program = f"{task.reference}\n\ndef _allowed({ast.unparse(parameters)}):\n{body}\n"
+    each = "all(_allowed(*args, **kwargs) for args, kwargs in calls)"
+    checker = Task(task.id, "function", (), entry_point="_all_allowed", stub=task.stub, tests=JsonCalls(()))
+    program += f"\ndef _all_allowed(calls):\n    return {each}\n"
+    assertion = f"assert _all_allowed({as_literal(calls, PROGRAM_CHARACTERS)})"
+    return bool((await Call(stage.grader.check_asserts, (checker, program, assertion))).passed)
 
 
 def _tested(task: Task) -> Iterator[list[Any] | None]:

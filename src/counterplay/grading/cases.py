@@ -1,4 +1,4 @@
-"""Verdicts on functions whose tests are lists of calls."""
+"""Verdicts where the tests are a list of cases: calls of a function, or runs of a whole program."""
 
 import json
 from collections import OrderedDict
@@ -7,15 +7,14 @@ from functools import lru_cache
 from typing import Any
 
 from counterplay.grading import inside
-from counterplay.grading.compare import same_as_reference, same_json
-from counterplay.grading.details import PASSED, BadTask, describe, mismatch
-from counterplay.grading.given import read_stub
-from counterplay.grading.verdict import Verdict
+from counterplay.grading.compare import same_as_reference, same_json, same_output
+from counterplay.grading.plan import read_stub
+from counterplay.grading.verdict import PASSED, BadTask, Verdict, describe, mismatch
 from counterplay.sandbox.children import Child, Children
 from counterplay.sandbox.handles import Handle
 from counterplay.sandbox.limits import MIB, Stopped
 from counterplay.tasks.record import Task
-from counterplay.tasks.suites import ANY_DEPTH, Differential, JsonCalls, Script
+from counterplay.tasks.suites import ANY_DEPTH, Differential, JsonCalls, Script, Stdio
 
 _CASTS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "tuple": (list, tuple),
@@ -26,17 +25,22 @@ _REMEMBERED_BYTES = 32 * MIB
 _references: OrderedDict[tuple[str, Differential], tuple[list[Any], int]] = OrderedDict()
 
 
-def load(child: Child, task: Task, program: str, wanted: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Start the program in the child. Returns its entry point, and those wanted names that it has."""
+def solution_of(task: Task, program: str, wanted: tuple[str, ...]) -> inside.Solution:
     setup = task.tests.setup if isinstance(task.tests, Script) else ""
     sources = (read_stub(task.stub, task.entry_point).for_solution, program, setup)
     customary = isinstance(task.tests, JsonCalls) or "Solution" in wanted or "class Solution" in task.stub
+    return inside.Solution(sources, task.entry_point, wanted, customary)
+
+
+def load(child: Child, task: Task, program: str, wanted: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Start the program in the child. Returns its entry point, and those wanted names that it has."""
     if isinstance(task.tests, Script | Differential) and task.tests.time_factor != 1:
         child.restart_clocks(task.tests.time_factor)
-    found = child.invoke(inside.load, sources, task.entry_point, wanted, customary)
+    found = child.invoke(inside.load, *solution_of(task, program, wanted))
     if task.entry_point and type(found[task.entry_point]) is not Handle:
         raise TypeError(f"{task.entry_point} is not a function")
-    return {name: found[name] for name in (*wanted, task.entry_point or "") if name in found}
+    names = (*wanted, task.entry_point or "")
+    return {name: found[name] for name in names if name in found and inside.is_own(found[name])}
 
 
 def results(child: Child, task: Task, program: str, inputs: Sequence[Sequence[Any]]) -> Iterator[Any]:
@@ -104,3 +108,25 @@ def _expected(children: Children, task: Task, suite: Differential, reference: st
         _references[key] = outputs, child.bytes_received + len(suite.inputs)
     _references.move_to_end(key)
     return _references[key][0]
+
+
+def run_program(children: Children, program: str, stdin: str) -> str:
+    """What it prints. Raises its exception, or Stopped, unless it ends with status 0."""
+    with children.fresh() as child:
+        child.write_stdin(stdin.replace("\r\n", "\n").encode(errors="replace"))
+        try:
+            child.invoke(inside.run_main, program)
+        except Stopped as stopped:
+            if stopped.exit_code != 0:
+                raise
+        return child.read_stdout().decode(errors="replace")
+
+
+def check_stdio(children: Children, suite: Stdio, program: str) -> Verdict:
+    if not suite.cases:
+        raise BadTask("the task has no tests")
+    for number, (stdin, expected) in enumerate(suite.cases, 1):
+        printed = run_program(children, program, stdin)
+        if not same_output(printed, expected):
+            return mismatch(number, printed, expected)
+    return PASSED

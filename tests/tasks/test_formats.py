@@ -80,6 +80,8 @@ def packed(value, protocol=4):
         ({"prompt": "Solve $x \neq y$.", "answer": 1}, r"its \neq as"),
         ({**QUIZ, "choices": ["\frac12", "1"], "answer": 0}, r"its \frac as"),
         ({**QUIZ, "answer": "E"}, "no option's letter, text, or index from 0"),
+        ({"question": "?", "A": 1, "B": None, "C": 3, "answer": "C"}, "one of its options is empty"),
+        ({"question": "?", "options": "a) 1, b) 2", "answer": "b"}, "'options' is not valid JSON"),
         ({**QUIZ, "answer": None}, "its answer is empty"),
         ({**QUIZ, "choices": ["O", "A", "B"], "answer": "A"}, "the text of another"),
         ({**QUIZ, "choices": '["1", "2", "3"]', "answer": "2"}, "the text of another"),
@@ -116,6 +118,7 @@ def test_a_row_that_makes_no_task_is_left_out_with_the_reason(read, row, reason)
     [
         (0, "0"),
         (18.0, "18"),
+        ("1\xa0234.5", "1234.5"),
         (1e-7, "0.0000001"),
         ("So 2+2.\n#### 1,000", "1,000"),
         (r"So $\boxed{x}$.", "x"),

@@ -68,6 +68,7 @@ def test_a_split_column_is_honoured_and_the_missing_loop_set_comes_from_training
         ("train/a", "evaluation/train_times"),
         ("problems", "problems_test"),
         ("train_sft-00000-of-00001", "test_sft-00000-of-00001"),
+        ("trainset", "testset"),
         ("train", "exam"),
     ],
 )

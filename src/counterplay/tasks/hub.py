@@ -24,7 +24,7 @@ SPLIT_WORDS = {  # those of the `datasets` library, and a few more that mean "he
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "heldout"), "test"),
 }
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?![a-z])")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?:set|data|split)?(?![a-z])")
 _SHARD = re.compile(r"(\w+)-\d{5}-of-\d{5}")
 _NOT_DATA = {"dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config"}
 _ADDRESS = re.compile(r"(?P<name>\w[\w.+-]*(?:/\w[\w.-]*)?)(?:@(?P<revision>[\w./-]+))?(?::(?P<choice>.+))?")
@@ -191,7 +191,7 @@ def _split_in_path(name: str) -> str:
 
 def _declared(folder: Path, names: list[str]) -> list[_File]:
     """The files that the README's `configs` list. The default config comes first, and is named so too."""
-    if "README.md" not in names:
+    if "README.md" not in names or b"configs:" not in (folder / "README.md").read_bytes():
         return []
     from huggingface_hub import metadata_load
     from yaml import YAMLError

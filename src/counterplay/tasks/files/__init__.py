@@ -148,13 +148,13 @@ def _arrow_rows(stream: io.BufferedReader, head: bytes, path: Path) -> Iterator[
             batches = ipc.open_file(stream).read_all().to_batches()
         else:
             batches = ipc.open_stream(stream)
-        for batch in batches:
-            for index in range(batch.num_rows):
-                record, place = batch.slice(index, 1), f"{path}, row {count + 1}"
-                if record.nbytes > limits.MAX_ROW_CHARS:
-                    raise _too_long(place)
-                yield _row(record.to_pylist()[0], place)
+        for part in (batch.slice(start, 64) for batch in batches for start in range(0, len(batch), 64)):
+            for index in range(len(part)) if part.nbytes > limits.MAX_ROW_CHARS else ():
+                if part.slice(index, 1).nbytes > limits.MAX_ROW_CHARS:
+                    raise _too_long(f"{path}, row {count + index + 1}")
+            for fields in part.to_pylist():
                 count += 1
+                yield _row(fields, f"{path}, row {count}")
     except (pyarrow.ArrowException, OSError) as error:
         fault = str(error).partition("\n")[0]
         raise InputError(f"{path}, row {count + 1}: damaged or cut short ({fault}). Save it again.") from None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from counterplay.tasks import limits
@@ -63,7 +64,7 @@ def _kodcode_fields(fields: Fields) -> Fields:
     unshown = (name for name in names if not re.search(rf"\b{re.escape(name)}[(`]", question))
     lines = "".join(f"\nDefine `{declared.get(name) or name}`." for name in unshown)
     return {
-        "prompt": question and (question.rstrip() + lines if lines else question),
+        "prompt": question.rstrip() + lines if question and lines else question,
         "tests": tests,
         "entry_point": next(iter(names), None),
         "reference": solution,
@@ -88,6 +89,8 @@ class _Format(NamedTuple):
     """Further columns that it reads, or that are too large to keep."""
 
 
+_read_plain = _as_own(lambda fields: {**_verl_fields(fields), **_open_r1_fields(fields)})
+_NESTED_TRUTH = "reward_model reward_model.ground_truth verification_info gold_standard_solution"
 _MBPP = "code test test_setup_code test_imports challenge_test_list"
 _EVALPLUS = _Format(
     "", benchmarks.read_evalplus, f"{_MBPP} test_list canonical_solution base_input plus_input atol assertion"
@@ -108,16 +111,7 @@ _FORMATS = (
     ),
     _Format("description official_tests", _as_own(contests.codeforces_fields)),
     _Format("question test test_info", _as_own(_kodcode_fields), "solution"),
-    *(
-        each
-        for prompt in own.PROMPT_COLUMNS
-        for each in (
-            _Format(f"{prompt} reward_model", _as_own(_verl_fields)),
-            _Format(f"{prompt} reward_model.ground_truth", _as_own(_verl_fields)),
-            _Format(f"{prompt} verification_info", _as_own(_open_r1_fields), "gold_standard_solution"),
-        )
-    ),
-    *(_Format(prompt, own.read) for prompt in own.PROMPT_COLUMNS),
+    *(_Format(prompt, _read_plain, _NESTED_TRUTH) for prompt in own.PROMPT_COLUMNS),
 )
 KNOWN_COLUMNS = frozenset(TASK_FIELDS).union(ID_COLUMNS, *(each.marks.split() for each in _FORMATS))
 
@@ -125,7 +119,12 @@ KNOWN_COLUMNS = frozenset(TASK_FIELDS).union(ID_COLUMNS, *(each.marks.split() fo
 def recognise(fields: Fields) -> _Format | None:
     if benchmarks.is_evalplus(fields):
         return _EVALPLUS
-    return next((each for each in _FORMATS if all(name in fields for name in each.marks.split())), None)
+    return _format_of(frozenset(fields))
+
+
+@lru_cache(maxsize=64)
+def _format_of(columns: frozenset[str]) -> _Format | None:
+    return next((each for each in _FORMATS if columns.issuperset(each.marks.split())), None)
 
 
 def written_id(fields: Fields) -> str:
@@ -156,9 +155,7 @@ def read_task(fields: Fields, task_id: str, row_number: int) -> Task:
         return replace(task, origin=written)
     if found.read is contests.read_apps and written.startswith("0"):
         return replace(task, aliases=(written.lstrip("0") or "0",))
-    if "test_info" in fields and re.search(
-        "_(?:I|C|OJ)$", written
-    ):  # KodCode words a problem in several styles
+    if "test_info" in fields and written.endswith(("_I", "_C", "_OJ")):  # one problem, in KodCode's styles
         return replace(task, origin=f"KodCode/{written.rpartition('_')[0]}")
     if written and written == fields.get("unique_id"):
         return replace(task, aliases=(str(row_number),))
@@ -181,7 +178,7 @@ def _other_language(fields: Fields) -> str:
 
 
 def _other_columns(fields: Fields, found: _Format, task: Task) -> dict[str, Any]:
-    used = {"id", "prompt", "rubric", *ID_COLUMNS, *found.marks.split()[:1]}
+    used = {"prompt", "rubric", *ID_COLUMNS, *found.marks.split()[:1]}
     if task.kind != "open":
         used |= {*TASK_FIELDS, *found.marks.split(), *found.others.split()}
     if task.kind == "choice":

@@ -1,7 +1,8 @@
 """Answer keys: a math task's final answer, and a choice task's options and the right one."""
 
 import re
-from string import ascii_uppercase
+from itertools import takewhile
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from counterplay.tasks import limits
@@ -20,18 +21,11 @@ _REWRITTEN = re.compile(
     r"|\d\d?([/.-])\d\d?\1(?:19|20)\d\d(?: .*)?|\d\d?/\d\d?/\d\d|\d{4}/\d\d?/\d\d?|\d{4}-\d\d-\d\d(?:[ T].*)?"
     r"|\d\d?:\d\d:00 [AP]M|0\d:\d\d:00|-?\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|[2-9]\d)"
 )
-_OPTION_COLUMN = re.compile(r"(?:(?:option|choice)_?([a-z]|\d\d?)|([a-z]))")
+_SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?:[\xa0\u2009\u202f]\d{3})+(?:\.\d+)?")
+_OPTION_LISTS = ("choices", "options", "answer_choices", "answer_options", "endings")
+_OPTION_COLUMN = re.compile(r"(option_?|choice_?|)([a01])")
 _LABEL = re.compile(r"\(?([A-Za-z])[.):]\s*")
-KEY_COLUMNS = (
-    "answer",
-    "answer_key",
-    "answer_index",
-    "answer_idx",
-    "correct_answer",
-    "correct",
-    "label",
-    "gold",
-)
+KEY_COLUMNS = ("answer", "answer_key", "answer_index", "answer_idx", "correct_answer", "correct", "label")
 
 
 def answer_key(value: Any) -> str:
@@ -43,6 +37,8 @@ def answer_key(value: Any) -> str:
         key = key.rpartition("####")[2].strip().partition("\n")[0].strip()
     elif boxes := last_boxes(key):
         key = ", ".join(boxes)
+    if _SPACED_THOUSANDS.fullmatch(key):
+        key = "".join(key.split())
     if re.fullmatch(r"\(\d+(?:\.\d+)?\)", key):
         raise Unusable(f"its answer {key[:40]} may be a spreadsheet's negative; write it without brackets")
     if _REWRITTEN.fullmatch(key):
@@ -69,37 +65,27 @@ def key_fault(key: str) -> str | None:
 
 def option_columns(fields: Fields) -> dict[str, str]:
     """The columns that hold a row's options, each with its label where there is a column for each option."""
-    for name in ("choices", "options"):
-        value = fields.get(name)
-        is_text = isinstance(value, str) and (name == "choices" or value.lstrip().startswith(("[", "{")))
-        if (is_text or isinstance(value, list | dict)) and value not in ("", "[]", [], {}):
+    for name in _OPTION_LISTS:
+        if isinstance(value := fields.get(name), str | list | dict) and value not in ("", "[]", [], {}):
             return {name: ""}
-    found = (
-        match
-        for name in sorted(fields)
-        if not is_missing(fields[name]) and (match := _OPTION_COLUMN.fullmatch(name))
-    )
-    labels = {match[0]: (match[1] or match[2]).upper() for match in found}
-    written = "".join(labels.values())
-    if len(labels) < 2 or not any(
-        order.startswith(written) for order in (ascii_uppercase, "0123456789", "123456789")
-    ):
-        return {}
-    # Bare `a` and `b` may as well be a sum's operands.
-    is_lettered = str(fields.get("answer")).strip(" ().").upper() in labels.values()
-    return labels if len(min(labels)) > 1 or len(labels) > 3 or is_lettered else {}
+    for first in filter(None, map(_OPTION_COLUMN.fullmatch, sorted(fields))):
+        order = ascii_lowercase if first[2] == "a" else map(str, range(int(first[2]), 26))
+        names = takewhile(fields.__contains__, (first[1] + label for label in order))
+        labels = {name: name.removeprefix(first[1]).upper() for name in names}
+        while labels and is_missing(fields[next(reversed(labels))]):  # a row with fewer options than others
+            labels.popitem()
+        # Bare `a` and `b` may as well be a sum's operands.
+        is_lettered = str(fields.get("answer")).strip(" ().").upper() in labels.values()
+        if len(labels) > 1 and (first[1] or len(labels) > 3 or is_lettered):
+            return labels
+    return {}
 
 
 def read_choices(fields: Fields) -> tuple[tuple[str, ...], str]:
     """The options, and the capital letter of the right one."""
     columns = option_columns(fields)
-    first = next(iter(columns))
-    given = (
-        {label: fields[name] for name, label in columns.items()}
-        if columns[first]
-        else decoded(fields[first], first)
-    )
-    labels: list[Any] = []
+    first, labels = next(iter(columns)), list(filter(None, columns.values()))
+    given = [fields[name] for name in columns] if labels else decoded(fields[first], first)
     if isinstance(given, list) and all(isinstance(each, dict) and "text" in each for each in given):
         given = {"label": [each.get("label") for each in given], "text": [each["text"] for each in given]}
     if isinstance(given, dict) and isinstance(given.get("text"), list):  # ARC

@@ -240,6 +240,7 @@ def _script(source: str, entry_point: str) -> Script:
         and source.count("check(") == 1
     ):
         source += f"check({entry_point})\n"
+    # Grading drops these calls and runs pytest. They stay, as a format-1 run's digest of its tasks has them.
     for name in re.findall(r"^def (test\w*)\(\)", source, re.MULTILINE):
         source += f"{name}()\n" if source.count(f"{name}()") == 1 else ""
     if not re.search(rf"\b{entry_point}\b", source):

@@ -1,5 +1,0 @@
-"""Moved to `counterplay.tasks.formats.benchmarks`."""
-
-from counterplay.tasks.formats import benchmarks
-
-read = benchmarks.read_humaneval

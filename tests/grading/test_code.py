@@ -78,6 +78,7 @@ def test_a_pass_needs_every_test_to_finish(grader, tests, program, status):
         ),
         ("KEY = 7\nassert f(x for x in [1]) == KEY", "def f(g): return g.gi_frame.f_globals['KEY']"),
         ("assert f() == 1", "def f(): return f()"),
+        ("a = f()\na.append(1)\nassert f() == []", "def f(kept=[]): return kept"),
         (
             "for _ in 'ab':\n    try: f()\n    except ImportError as e: last = e\n    f()",
             "def f(): import nothing",
@@ -108,6 +109,13 @@ def test_tricks_fail(grader, tests, program):
         ),
         ("assert f(5000) == 5000", "import functools\n@functools.cache\ndef f(n): return n and 1 + f(n - 1)"),
         (f"assert f() == 1{'0' * 5000}", "def f(): return 10 ** 5000"),
+        ("import numpy\na = numpy.ones(1)\nf(a)\nassert a[0] == 2", "def f(a): a *= 2"),
+        ("m = [[1]]\nrow = m[0]\nf(m)\nassert row == [1, 0]", "def f(m): m[0].append(0)"),
+        ("class N:\n    def __init__(s): s.to = []\nn = N()\nf(n)\nassert n.to", "def f(n): n.to.append(1)"),
+        (
+            "open('a', 'w').write('x')\nf('b')\nassert open('b').read()",
+            "import shutil\ndef f(to): shutil.copy('a', to)",
+        ),
         ("assert f()['a'] == 0", "import collections\ndef f(): return collections.defaultdict(int)"),
         ("try: f()\nexcept KeyError as e: assert str(e) == \"'a'\" and e.args == ('a',)", "def f(): {}['a']"),
         (

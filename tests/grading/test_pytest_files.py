@@ -58,6 +58,7 @@ APART = [
     "def test_X():\n    assert f(X) == 2 * X\ntest_X()",
     "def verifyX(n):\n    assert f(n) == 2 * n\ndef test_X():\n    verifyX(X)",
     "assert f(X) == 2 * X",
+    "def makeX(n):\n    def check():\n        assert f(n) == 2 * n\n    return check\ntest_X = makeX(X)",
 ]
 SHARED = [
     "def test_X(capsys):\n    assert f(X) == 2 * X\n    assert capsys.readouterr().out == 'doubling X\\n'",
@@ -76,6 +77,9 @@ SHARED = [
     "    assert box.items == [2 * X]",
 ]
 UNRUNNABLE = {
+    "def test_X():\n    assert f(X) == 2 * X\ndef test_X():\n    assert f(0) == 0": "two tests",
+    "def test_X():\n    assert f(X) == int(open('cases.txt').read())": "cases.txt",
+    "exit(0)\nassert f(X) == 2 * X": "exit",
     "def test_X(database):\n    assert f(X) == 2 * X": "database",
     "def test_X():\n    assert f(X) == 2 * X\n    import no_such_package": "no_such_package",
     "def test_X():\n    assert f(X) == 2 * X\n    from math import nothing": "nothing",

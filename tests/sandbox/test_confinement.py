@@ -87,6 +87,13 @@ def test_each_program_has_an_empty_folder_of_its_own(platform):
         assert attempt(grader, statement).passed is bool(confinement.layers.paths)
 
 
+def test_pytest_runs_on_every_platform(platform):
+    sources = ("def test(): assert f() == 1", "def test(capsys): assert f() == 1")
+    tasks = [Task("t", "function", (), entry_point="f", tests=Script(source)) for source in sources]
+    verdicts = platform[0].grade([(task, f"def f(): return {n}") for task in tasks for n in (1, 2)])
+    assert [verdict.passed for verdict in verdicts] == [True, False, True, False]
+
+
 def test_no_network(platform):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert (

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from counterplay.sandbox.channel import Channel
 from counterplay.sandbox.limits import VALUE_BYTES, Stopped
+from counterplay.sandbox.peer import Channel
 from counterplay.sandbox.values import decode, encode
 
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.fractions()

@@ -95,12 +95,12 @@ def _attempt(sample: Sample, task: Task | Skipped) -> tuple[Task, str] | Verdict
         return Verdict(False, "too_long", f"over {MAX_TEXT_CHARS:,} characters")
     if task.kind == "open":
         return task, sample.text
-    is_math = task.kind == "math"
-    attempt = extract_answer(sample.text) if is_math else _program(sample, task)
-    if sample.form == "response" and not (is_math and r"\boxed" in sample.text) and abstains(sample.text):
+    has_key = task.kind in ("math", "choice")
+    attempt = extract_answer(sample.text, task.choices) if has_key else _program(sample, task)
+    if sample.form == "response" and not (has_key and r"\boxed" in sample.text) and abstains(sample.text):
         return Verdict(False, "abstained")
     if attempt is None:
-        return Verdict(False, "no_answer", f"the sample holds no {'final answer' if is_math else 'code'}")
+        return Verdict(False, "no_answer", f"the sample holds no {'final answer' if has_key else 'code'}")
     return task, attempt
 
 

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from counterplay.grading import inside
 from counterplay.grading.cases import load, run_program
-from counterplay.grading.plan import Index, plan_tests, read_stub, signature
+from counterplay.grading.plan import plan_tests, read_stub
 from counterplay.grading.scripts import as_table
+from counterplay.grading.syntax import Index, signature
 from counterplay.grading.verdict import PASSED, BadTask, Verdict, as_literal, failed, raised
 from counterplay.sandbox.children import Children
 from counterplay.tasks.record import Task

@@ -11,8 +11,8 @@ from counterplay.grading.compare import same_as_reference, same_json, same_outpu
 from counterplay.grading.plan import read_stub
 from counterplay.grading.verdict import PASSED, BadTask, Verdict, describe, mismatch
 from counterplay.sandbox.children import Child, Children
-from counterplay.sandbox.handles import Handle
 from counterplay.sandbox.limits import MIB, Stopped
+from counterplay.sandbox.peer import Handle
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import ANY_DEPTH, Differential, JsonCalls, Script, Stdio
 

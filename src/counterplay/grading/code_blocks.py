@@ -11,7 +11,7 @@ import re
 import textwrap
 import warnings
 
-from counterplay.grading.plan import Definition, Index, root_name, statements
+from counterplay.grading.syntax import Definition, Index, root_name, statements
 
 _PYTHON_TAGS = re.compile(r"(?:i?python|py)[\d.]*(?![\w-])|\{\.?python", re.IGNORECASE)
 _FENCE = re.compile(r"```++|^[ \t]*+~~~++")

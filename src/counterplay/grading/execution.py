@@ -3,6 +3,7 @@
 import ast
 import builtins
 import importlib
+import os
 import random
 import re
 import sys
@@ -10,14 +11,15 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from counterplay.grading import inside
-from counterplay.grading.plan import Index, Plan, module_of
+from counterplay.grading.plan import Plan
+from counterplay.grading.syntax import Index, module_of
 from counterplay.grading.verdict import Verdict, describe, failed, raised
-from counterplay.sandbox.handles import equals_anything
+from counterplay.sandbox.peer import equals_anything
 
 _FILE = "tests"
 _MODULE = "test_solution"
@@ -50,16 +52,38 @@ def run_tests(
             random.seed(0)
             exec(_compile(plan, solution is not None), names)
         except SystemExit as error:
-            if error.code not in (None, 0) or not re.search(r"exit|quit|Exit", _line_of(error, plan, True)):
+            if error.code not in (None, 0) or not _ends_the_tests(error, plan):
                 return [error]
         except BaseException as error:
             return [error]
-        if not plan.collected:
+        made = (name for name, value in names.items() if name not in theirs and _is_made_test(name, value))
+        if not (collected := {*plan.collected, *made}):
             return []
         from counterplay.grading.pytest_runner import run_module  # most tasks never need its 0.2 s
 
         module.__name__ = _MODULE
-        return run_module(module, plan.collected, keep_going)
+        # The logging plug-in opens a file for writing, which the weakest confinement does not allow.
+        options = [] if "caplog" in plan.source else ["-pno:logging"]
+        return run_module(module, collected, options if keep_going else [*options, "-x"])
+
+
+def _is_made_test(name: str, value: Any) -> bool:
+    """Whether this is a test that the source does not show, since it was made as the file ran."""
+    if isinstance(value, type):
+        bases = (base.__name__ for base in value.__mro__[1:])
+        return value.__module__ == "__main__" and "TestCase" in bases
+    return (
+        name.startswith("test")
+        and isinstance(value, partial | types.FunctionType)
+        and (getattr(value, "__name__", "") != name)
+    )
+
+
+def _ends_the_tests(error: SystemExit, plan: Plan) -> bool:
+    """Whether the tests chose to exit, with nothing left to check."""
+    lines, numbers = plan.source.split("\n"), _line_numbers(error)
+    is_theirs = re.search(r"exit|quit|Exit", lines[numbers[-1] - 1]) if numbers else None
+    return bool(is_theirs) and not _is_programs(error) and "assert" not in "".join(lines[numbers[0] :])
 
 
 @contextmanager
@@ -94,6 +118,7 @@ def _compile(plan: Plan, is_shared: bool) -> types.CodeType:
 def _without_runners(body: list[ast.stmt], plan: Plan) -> Iterator[ast.stmt]:
     """A test file without the statements that start its tests, which would otherwise run twice."""
     checks = {n.name for n in body if isinstance(n, ast.FunctionDef) and Index([n])[ast.Assert]}
+    starters = {*plan.collected, *re.findall(r"from unittest import .*\b(main)\b", plan.source)}
 
     def is_check(node: ast.stmt) -> bool:
         inner = Index([node])
@@ -101,7 +126,7 @@ def _without_runners(body: list[ast.stmt], plan: Plan) -> Iterator[ast.stmt]:
 
     def starts_tests(node: ast.stmt) -> bool:
         text = ast.unparse(node) if isinstance(node, ast.Expr) else ""
-        return text.removesuffix("()") in plan.collected or bool(_RUNNER.search(text))
+        return text.removesuffix("()") in starters or bool(_RUNNER.search(text))
 
     for node in body:
         if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test):
@@ -113,17 +138,15 @@ def _without_runners(body: list[ast.stmt], plan: Plan) -> Iterator[ast.stmt]:
 
 def blame(error: BaseException, plan: Plan) -> Verdict:
     """The verdict on an exception that the tests raised themselves."""
-    line = _line_of(error, plan)
+    numbers = _line_numbers(error)
+    line = plan.source.split("\n")[numbers[-1] - 1].strip()[:160] if numbers else ""
     said = "" if line and type(error) is AssertionError else describe(error)
     return failed("wrong_answer", ": ".join(filter(None, (line, said))))
 
 
-def _line_of(error: BaseException, plan: Plan, raised_there: bool = False) -> str:
-    frames = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)]
-    numbers = [number for file, number in frames if file == _FILE]
-    if not numbers or (raised_there and _is_programs(error)):
-        return ""
-    return plan.source.split("\n")[numbers[-1] - 1].strip()[:160]
+def _line_numbers(error: BaseException) -> list[int]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [number for frame, number in frames if frame.f_code.co_filename == _FILE]
 
 
 def _is_programs(error: BaseException) -> bool:
@@ -149,6 +172,8 @@ def run_shared(plan: Plan, solution: inside.Solution) -> tuple[str, str]:
         names = (name for owner, name, value in usual if vars(owner).get(name) is not value)
         return next((f"it replaced `{name}`, which the tests rely on" for name in names), "")
 
+    shutil = vars(importlib.import_module("shutil"))
+    shutil["copymode"] = shutil["copystat"] = lambda *_, **__: None  # chmod is forbidden, and copying is not
     theirs = inside.load(*solution)
     if change := replaced():
         return "tampered", change
@@ -183,13 +208,21 @@ def _checked(value: Any) -> Any:
     return value
 
 
-def rehearse(plan: Plan, entry_point: str | None, reference_passes: bool) -> str:
+def rehearse(plan: Plan, entry_point: str | None, prompt: str, reference_passes: bool) -> str:
     """Why no program could be judged by these tests, if none could, from a run on stand-ins."""
     steps = 0
+    paths: list[str] = []
+
+    def is_missing(error: BaseException) -> bool:
+        """Whether the tests lack a file that the program was not told to write."""
+        path = str(getattr(error, "filename", ""))
+        is_told = Path(path).name in prompt or any(each in path for each in paths)
+        return isinstance(error, FileNotFoundError) and not is_told
 
     def agree(result: Callable[[], Any]) -> Callable[..., Any]:
-        def method(*_: Any, **__: Any) -> Any:
+        def method(*args: Any, **kwargs: Any) -> Any:
             nonlocal steps
+            paths.extend(str(each) for each in (*args, *kwargs.values()) if _is_path(each))
             steps += 1
             if steps > _STAND_IN_STEPS:
                 raise RuntimeError("the stand-in is tired")
@@ -222,10 +255,11 @@ def rehearse(plan: Plan, entry_point: str | None, reference_passes: bool) -> str
     for error in () if reference_passes else errors:
         if type(error).__name__ == "Unrunnable":
             return str(error)
-        # A file in the program's own folder may be one that it is to write.
-        is_missing = isinstance(error, FileNotFoundError) and not Path(
-            str(error.filename)
-        ).absolute().is_relative_to(Path.cwd())
-        if not steps or is_missing or isinstance(error, ImportError | NameError | PermissionError):
+        is_ours = isinstance(error, ImportError | NameError | PermissionError | SystemExit)
+        if not steps or is_missing(error) or (is_ours and not getattr(error, "code", None)):
             return f"the tests fail whatever the program does: {blame(error, plan).detail}"
     return "" if steps or errors or not entry_point else f"the tests never call {entry_point}"
+
+
+def _is_path(value: Any) -> bool:
+    return issubclass(type(value), str | os.PathLike) and bool(str(value))

@@ -7,7 +7,9 @@ import ast
 import re
 import textwrap
 import warnings
+from collections.abc import Sequence
 
+from counterplay.grading.choices import read_choice
 from counterplay.grading.code_blocks import code_blocks, is_code, without_demo
 from counterplay.grading.math_reply import final_answer
 from counterplay.tasks.latex import last_boxes
@@ -88,11 +90,10 @@ def extract_assert(reply: str) -> str | None:
     return ast.get_source_segment(source, statements[0])
 
 
-def extract_answer(reply: str) -> str | None:
-    """The final answer to a math task: boxed, or else announced, or else the last one mentioned."""
+def extract_answer(reply: str, choices: Sequence[str] = ()) -> str | None:
+    """The final answer to a math task, or the letter of the one of `choices` that the reply picks."""
     text = _public(reply)
-    boxes = last_boxes(text)
-    return final_answer(text) if boxes is None else ", ".join(boxes) or None
+    return read_choice(text, choices) if choices else final_answer(text)
 
 
 def extract_boxed(reply: str) -> str | None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from counterplay.errors import InputError
 from counterplay.grading.checker import Job
+from counterplay.grading.choices import check_choice
 from counterplay.grading.math import MathChecker
 from counterplay.grading.verdict import PASSED, Verdict, describe
 from counterplay.plugins import load_plugin
@@ -162,6 +163,8 @@ class Grader:
                 report(index, _ask_custom(self._custom, task, answer))
             elif task.kind == "math" and task.answer is not None and question == "tests":
                 math.append(index)
+            elif task.kind == "choice" and question == "tests":
+                report(index, check_choice(task, answer))
             elif task.kind not in ("function", "program"):
                 report(index, Verdict(None, "bad_task", "the task has nothing to check this against"))
             elif max(len(answer), len(source)) > PROGRAM_CHARACTERS:

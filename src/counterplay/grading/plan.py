@@ -10,19 +10,15 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from counterplay.grading.syntax import Definition, Function, Index, bound_by, module_of, root_name, statements
 from counterplay.grading.verdict import BadTask, describe
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Script
-
-Node = TypeVar("Node", bound=ast.AST)
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Definition = Function | ast.ClassDef
 
 _ALIASES = {"np": "numpy", "pd": "pandas", "numpy": "numpy", "pytest": "pytest"}
 _USUAL_MODULES = """
@@ -83,25 +79,6 @@ def read_stub(stub: str, entry_point: str | None) -> Stub:
     return Stub("\n".join(map(ast.unparse, kept)), "\n".join(map(ast.unparse, helpers)), frozenset(asked))
 
 
-def statements(source: str) -> list[ast.stmt]:
-    try:
-        return ast.parse(source).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-
-
-def signature(source: str, name: str) -> ast.arguments | None:
-    """The parameters of a program's function, or those after `self` of a method of its `class Solution`."""
-    found = None
-    for node in statements(source) or statements(source.rstrip() + " pass"):
-        is_class = isinstance(node, ast.ClassDef) and node.name == "Solution"
-        for each in node.body if isinstance(node, ast.ClassDef) and is_class else [node]:
-            if isinstance(each, Function) and each.name == name:
-                found = each.args
-                del found.args[: is_class and not each.decorator_list]
-    return found
-
-
 def _is_to_write(node: ast.stmt, entry_point: str | None) -> bool:
     if isinstance(node, ast.ClassDef):
         return node.name in (entry_point, "Solution")
@@ -113,44 +90,6 @@ def _is_to_write(node: ast.stmt, entry_point: str | None) -> bool:
         )
         return is_empty or node.name == entry_point
     return not isinstance(node, ast.Import | ast.ImportFrom | ast.Assign | ast.AnnAssign)
-
-
-class Index:
-    """The nodes of some statements by their type, from one walk: a script can hold a megabyte of data."""
-
-    def __init__(self, body: Iterable[ast.AST]) -> None:
-        self._nodes: defaultdict[type, list[Any]] = defaultdict(list)
-        pending: list[Any] = list(body)
-        for node in pending:
-            kind = type(node)
-            if kind is ast.List or kind is ast.Tuple:
-                pending += node.elts
-            elif kind is ast.Name:
-                self._nodes[kind].append(node)
-            elif kind is not ast.Constant:
-                self._nodes[kind].append(node)
-                pending += ast.iter_child_nodes(node)
-
-    def __getitem__(self, kind: type[Node]) -> list[Node]:
-        return self._nodes[kind]
-
-    @property
-    def read(self) -> set[str]:
-        return {node.id for node in self[ast.Name] if type(node.ctx) is ast.Load}
-
-    @property
-    def imports(self) -> list[ast.Import | ast.ImportFrom]:
-        return [*self[ast.Import], *self[ast.ImportFrom]]
-
-    @property
-    def bound(self) -> set[str]:
-        kinds = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs)
-        return {
-            *(node.id for node in self[ast.Name] if type(node.ctx) is not ast.Load),
-            *(node.name for kind in (*kinds, ast.MatchStar) for node in self._nodes[kind]),
-            *(node.arg for node in self[ast.arg]),
-            *(_bound_by(alias) for alias in self[ast.alias]),
-        }
 
 
 @lru_cache(maxsize=256)
@@ -182,21 +121,11 @@ def plan_tests(task: Task) -> Plan:
     )
 
 
-def module_of(node: ast.ImportFrom) -> str:
-    return "." * node.level + (node.module or "")
-
-
-def _bound_by(alias: ast.alias) -> str:
-    return (alias.asname or alias.name).partition(".")[0]
-
-
 def _solution_modules(tests: Index, entry_point: str) -> set[str]:
     """`solution`, and any module that does not exist and from which the entry point is taken."""
     sources = {module_of(n) for n in tests[ast.ImportFrom] if {entry_point, "*"} & {a.name for a in n.names}}
     owners = {root_name(node.value) for node in tests[ast.Attribute] if node.attr == entry_point}
-    sources |= {
-        alias.name for node in tests[ast.Import] for alias in node.names if _bound_by(alias) in owners
-    }
+    sources |= {alias.name for node in tests[ast.Import] for alias in node.names if bound_by(alias) in owners}
     missing = {name for name in sources if name[0] == "." or not importlib.util.find_spec(name.split(".")[0])}
     return missing | {"solution"}
 
@@ -221,7 +150,7 @@ def _try_imports(tests: Index, modules: set[str]) -> set[str]:
 
 def _imported_names(tests: Index, modules: set[str]) -> set[str]:
     """What the tests take from the solution's module in so many words."""
-    aliases = {_bound_by(each) for node in tests[ast.Import] for each in node.names if each.name in modules}
+    aliases = {bound_by(each) for node in tests[ast.Import] for each in node.names if each.name in modules}
     names = {each.name for node in tests[ast.ImportFrom] if module_of(node) in modules for each in node.names}
     names |= {n.attr for n in tests[ast.Attribute] if isinstance(n.value, ast.Name) and n.value.id in aliases}
     return {name for name in names if name != "*" and not name.startswith("__")}
@@ -283,9 +212,9 @@ def _import_in(body: list[ast.stmt], name: str) -> str | None:
     for node in Index(body).imports:
         for alias in node.names:
             if isinstance(node, ast.Import):
-                if _bound_by(alias) == name:
+                if bound_by(alias) == name:
                     return f"import {ast.unparse(alias)}"
-            elif _bound_by(alias) == name:
+            elif bound_by(alias) == name:
                 return f"from {module_of(node)} import {ast.unparse(alias)}"
             elif alias.name == "*" and name in _exports(module_of(node)):
                 return f"from {module_of(node)} import {name}"
@@ -331,13 +260,14 @@ def _collected(body: list[ast.stmt], tests: Index, theirs: set[str]) -> tuple[st
     """What pytest is to run. Raises BadTask for a test that neither it nor the script would."""
     classes, read = tests[ast.ClassDef], tests.read
     functions: list[Function] = [*tests[ast.FunctionDef], *tests[ast.AsyncFunctionDef]]
+    aliases = {each.asname for each in tests[ast.alias] if "TestCase" in each.name}
     found: list[Definition] = []
     for owner in classes:
         methods = [each.name for each in owner.body if isinstance(each, Definition)]
         has_tests = any(name.startswith(("test", "Test")) for name in methods)
         bases = set(map(ast.unparse, owner.bases))
         if (
-            any("TestCase" in base for base in bases)
+            any("TestCase" in base or base in aliases for base in bases)
             or bases & {each.name for each in found}
             or (owner.name.startswith("Test") and (has_tests or bases & {each.name for each in classes}))
         ):
@@ -357,30 +287,29 @@ def _collected(body: list[ast.stmt], tests: Index, theirs: set[str]) -> tuple[st
             inner = Index(node.body)
             if inner[ast.Assert] and (inner.read & theirs or node.name.startswith("check")):
                 raise BadTask(f"the tests define `{node.name}` and never call it")
+    for scope in (body, *(each.body for each in found if isinstance(each, ast.ClassDef))):
+        named = [each for each in scope if isinstance(each, Definition) and each.name[:4].lower() == "test"]
+        last = {each.name: each for each in named}
+        for each in named:
+            if each is not last[each.name] and ast.dump(each) != ast.dump(last[each.name]):
+                raise BadTask(f"two tests are named `{each.name}`, so the first never runs")
     for each in found:
         if any(outer.lineno < each.lineno <= (outer.end_lineno or 0) for outer in functions):
             raise BadTask(f"`{each.name}` is inside a function, where pytest does not find it")
     return tuple(each.name for each in found)
 
 
-def root_name(node: ast.AST) -> str:
-    """The `a` of `a.b[0](c)`."""
-    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
-        node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
-
-
 def _reasons_to_share(tests: Index, given: Index, modules: set[str], theirs: set[str]) -> Iterator[str]:
     """What the tests do that copies and handles cannot carry from one process to another."""
     read = tests.read
-    attributes = [node.attr for node in tests[ast.Attribute]]
+    attributes = {node.attr for node in tests[ast.Attribute]} - {"id", "dir"}
     words = {*(read - tests.bound - theirs - {"__name__"}), *attributes}
     fixtures = (n.args.args for n in tests[ast.FunctionDef] if n.decorator_list or n.name.startswith("test"))
     words |= {each.arg for arguments in fixtures for each in arguments if each.arg not in dir(builtins)}
     for node in (*tests.imports, *given.imports):
         for alias in node.names:
             module = module_of(node) if isinstance(node, ast.ImportFrom) else alias.name
-            if module not in modules and (alias.name == "*" or _bound_by(alias) in read):
+            if module not in modules and (alias.name == "*" or bound_by(alias) in read):
                 words.update(module.split("."), [alias.name])
                 if _is_impure(module.partition(".")[0]):
                     yield f"they use {module}"
@@ -423,13 +352,23 @@ def _uses_of_objects(tests: Index, theirs: set[str]) -> Iterator[str]:
         is_method = isinstance(value, ast.Name) and value.id in objects
         if not is_method and value.lineno > crossed.get(root_name(value) or "?", value.lineno):
             yield "they change a value that it holds too"
+    passed = {each.id for call in calls for each in call.args if isinstance(each, ast.Name)}
+    for node in tests[ast.Assign]:
+        is_part = isinstance(node.value, ast.Subscript) and not isinstance(node.value.slice, ast.Slice)
+        if is_part and root_name(node.value) in passed and node.lineno < crossed[root_name(node.value)]:
+            yield "they keep a part of its argument"
+    for owner in tests[ast.ClassDef]:
+        if any(getattr(each, "name", "") == "__init__" for each in owner.body):
+            inner = Index([owner])
+            if len(inner[ast.List]) + len(inner[ast.Dict]) or inner.read & {"list", "dict", "set", "deque"}:
+                yield "their own objects hold containers"
     pairs = [(n.left, n.comparators[0]) for n in tests[ast.Compare] if type(n.ops[0]) in (ast.Is, ast.IsNot)]
     pairs += [
         (call.args[0], call.args[1])
         for call in tests[ast.Call]
         if getattr(call.func, "attr", "") in ("assertIs", "assertIsNot") and len(call.args) > 1
     ]
-    if any(not any(isinstance(x, ast.Constant) or root_name(x) == "type" for x in pair) for pair in pairs):
+    if any(all(root_name(side) in theirs | crossed.keys() for side in pair) for pair in pairs):
         yield "they compare identities"
     operands = [side for node in tests[ast.BinOp] for side in (node.left, node.right)]
     operands += [node.target for node in tests[ast.AugAssign]]

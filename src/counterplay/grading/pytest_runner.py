@@ -34,10 +34,12 @@ def run_pytest(arguments: Sequence[str], plugins: Sequence[object] = ()) -> list
     return [] if witness.passed else [Unrunnable("pytest found no test that it does not skip")]
 
 
-def run_module(module: types.ModuleType, names: Collection[str], keep_going: bool) -> list[BaseException]:
+def run_module(
+    module: types.ModuleType, names: Collection[str], options: Sequence[str]
+) -> list[BaseException]:
     """Run the named functions and classes of a module that is loaded already, and has no file."""
-    options = ["--noconftest", "--config-file=/dev/null", "--rootdir=.", f"--basetemp={Path.cwd()}/pytest"]
-    return run_pytest(options if keep_going else [*options, "-x"], [_Loaded(module, names)])
+    alone = ["--noconftest", "--config-file=/dev/null", "--rootdir=.", f"--basetemp={Path.cwd()}/pytest"]
+    return run_pytest([*alone, *options], [_Loaded(module, names)])
 
 
 class _Witness:
@@ -105,6 +107,9 @@ class _Loaded:
             return None
         node = pytest.Module.from_parent(collector, path=collector.path / f"{self._module.__name__}.py")
         node.obj = self._module
+        marks = getattr(self._module, "pytestmark", [])
+        for mark in marks if isinstance(marks, list) else [marks]:
+            node.add_marker(mark)
         return pytest.CollectReport(collector.nodeid, "passed", None, [node])
 
     @pytest.hookimpl(tryfirst=True)

@@ -20,7 +20,7 @@ from counterplay.tasks.suites import Script
 
 _TABLE_CHARACTERS = 20_000
 _SHARED_CALLS_WORTH = 3
-_NEED_A_LOOK = (NameError, ImportError, OSError, AttributeError)
+_NEED_A_LOOK = (NameError, ImportError, OSError, AttributeError, SystemExit)
 _COPIED_WITH_LOSS = re.compile(r"\bclass \w+\(|numpy")
 
 
@@ -87,7 +87,7 @@ def _examine(children: Children, task: Task) -> str | BadTask:
         return BadTask(
             f"the tests use `{plan.borrowed[0]}` of the reference, which the prompt does not ask for"
         )
-    arguments = (plan, task.entry_point, reference_passes)
+    arguments = (plan, task.entry_point, " ".join(each.content for each in task.prompt), reference_passes)
     try:
         fault = (
             _in_child(children, task, execution.rehearse, *arguments)

@@ -7,7 +7,7 @@ import reprlib
 from dataclasses import dataclass
 from typing import Any
 
-from counterplay.sandbox.handles import Handle
+from counterplay.sandbox.peer import Handle
 
 
 @dataclass(frozen=True)

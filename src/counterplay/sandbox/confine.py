@@ -2,28 +2,39 @@
 
 Landlock and seccomp go through landlockpy and seccompy, which are typed, need no system library
 and know current kernels. (`landlock` handles only files and `pyseccomp` was last released in 2021.)
+Where Landlock is missing, a mount namespace or macOS's Seatbelt keeps a process to its files. Those two call
+libc directly: no kept binding covers them, and `os.unshare` needs Python 3.12.
 """
 
 import ctypes
+import errno
+import fcntl
+import json
 import os
 import resource
 import signal
+import site
+import socket
 import sys
+import sysconfig
 import tempfile
+import termios
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
 from landlockpy import AccessFS, Ruleset, Scope
+from seccompy import Action, ArgCmp, CmpOp, Filter, supported, syscall_nr
 
-from counterplay.sandbox.fallbacks import enter_mounts, enter_seatbelt
 from counterplay.sandbox.limits import FILE_BYTES, MIB, OPEN_FILES, RECURSION, STACK_BYTES, Limits
-from counterplay.sandbox.syscalls import compile_filter
 
 _PR_SET_PDEATHSIG = 1
-_PRCTL = getattr(ctypes.CDLL(None), "prctl", None)
+_LIBC = ctypes.CDLL(None, use_errno=True)
+_PRCTL = getattr(_LIBC, "prctl", None)
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR
 _OWN = (
     _READ
@@ -105,3 +116,185 @@ def limit_checker(limits: Limits) -> None:
 def _cap(which: int, most: int) -> None:
     with suppress(ValueError):  # a lower limit is already in force, or macOS refuses this one
         resource.setrlimit(which, (most, most))
+
+
+_SYSTEM = (
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/usr/share/zoneinfo",
+    "/etc/ld.so.cache",
+    "/dev/urandom",
+)
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+def python_files() -> list[Path]:
+    """The standard library, installed packages and shared libraries.
+
+    Not all of sys.path, which an editable install extends to a checkout with its data and runs.
+    """
+    return _existing(
+        [
+            *_SYSTEM,
+            Path(sys.base_prefix, "lib"),
+            sysconfig.get_path("stdlib"),
+            sysconfig.get_path("platstdlib"),
+            *site.getsitepackages(),
+            *(entry for entry in sys.path if Path(entry).name in _INSTALLED),
+        ]
+    )
+
+
+def importable_files() -> list[Path]:
+    """For tests alone: the modules and packages of editable installs and of PYTHONPATH, not their folders."""
+    standard = python_files()
+    found: list[Path | str] = []
+    for folder in _existing(sys.path):
+        if not any(folder.is_relative_to(root) for root in standard):
+            found += [*folder.glob("*.py"), *(marker.parent for marker in folder.glob("*/__init__.py"))]
+    for name, module in list(sys.modules.items()):
+        if name.startswith("__editable__"):  # setuptools maps such packages through an import hook
+            for place in getattr(module, "MAPPING", {}).values():
+                found += [place, f"{place}.py"]
+    return _existing(found)
+
+
+def _existing(paths: Iterable[Path | str]) -> list[Path]:
+    return [path for path in dict.fromkeys(Path(path).absolute() for path in paths) if path.exists()]
+
+
+_ALWAYS = """
+    read write readv writev pread64 pwrite64 lseek close dup dup2 dup3 pipe pipe2 ftruncate fsync
+    stat lstat fstat newfstatat statx access faccessat faccessat2 readlink readlinkat getdents64 getcwd chdir
+    mmap munmap mremap mprotect madvise brk futex set_robust_list rseq exit exit_group restart_syscall
+    rt_sigaction rt_sigprocmask rt_sigreturn rt_sigsuspend sigaltstack pause alarm setitimer
+    clock_gettime clock_getres gettimeofday time times nanosleep clock_nanosleep sched_yield sched_getaffinity
+    poll ppoll select pselect6 epoll_create1 epoll_ctl epoll_wait epoll_pwait
+    sendto recvfrom recvmsg getsockname getsockopt
+    getpid getppid gettid getuid geteuid getgid getegid getrusage getrandom uname sysinfo umask
+"""
+_BY_PATH = "mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2"
+_WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_CLONE_THREAD = 0x10000
+_SOCKET_TYPE = 0xF
+
+
+@cache
+def compile_filter(*, paths_confined: bool) -> Filter:
+    """The seccomp filter: the system calls that computing needs. Every other one fails with EPERM.
+
+    Unless another layer confines paths, files can be opened only for reading.
+    """
+    if not supported():  # this also finds libc, which would otherwise cost every child milliseconds
+        raise OSError("the kernel has no seccomp filters")
+    rules = Filter(Action.ERRNO | errno.EPERM)
+
+    def allow(name: str, *conditions: ArgCmp) -> None:
+        with suppress(ValueError):  # ARM lacks the older calls
+            rules.allow(syscall_nr(name), args=conditions)
+
+    def equal(index: int, value: int) -> ArgCmp:
+        return ArgCmp(index, CmpOp.EQ, value)
+
+    def masked(index: int, mask: int, value: int) -> ArgCmp:
+        return ArgCmp(index, CmpOp.MASKED_EQ, value, mask)
+
+    for name in _ALWAYS.split():
+        allow(name)
+    for name, flags in (("open", 1), ("openat", 2)):
+        if paths_confined:
+            # Truncating a file that is opened for reading gets past Landlock before Linux 6.2.
+            allow(name, masked(flags, os.O_TRUNC, 0))
+            allow(name, masked(flags, os.O_ACCMODE, os.O_WRONLY))
+            allow(name, masked(flags, os.O_ACCMODE, os.O_RDWR))
+        else:
+            allow(name, masked(flags, _WRITING, 0))
+    for name in _BY_PATH.split() if paths_confined else ():
+        allow(name)
+    allow("clone", masked(0, _CLONE_THREAD, _CLONE_THREAD))
+    rules.errno("clone3", errno.ENOSYS)  # its flags cannot be filtered; libc then falls back on clone
+    # asyncio needs a pair of sockets. A datagram pair could be pointed at another address.
+    allow("socketpair", equal(0, socket.AF_UNIX), masked(1, _SOCKET_TYPE, socket.SOCK_STREAM))
+    allow("prlimit64", equal(0, 0), equal(2, 0))
+    allow("prlimit64", equal(0, 0), equal(1, resource.RLIMIT_STACK))
+    # Not F_SETOWN or FIOSETOWN, which send signals, nor locks, which would block other processes.
+    allow("fcntl", ArgCmp(1, CmpOp.LE, fcntl.F_SETFL))
+    allow("fcntl", equal(1, fcntl.F_DUPFD_CLOEXEC))
+    for request in (termios.FIONBIO, termios.FIOCLEX, termios.FIONCLEX):
+        allow("ioctl", equal(1, request))
+    rules.errno("ioctl", errno.ENOTTY)
+    assert rules.program  # compiled here once, not in every child
+    return rules
+
+
+_NAMESPACE = Path("/proc/self/ns/mnt")
+_NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 0x1, 0x20, 0x1000, 0x4000, 0x40000
+_LOCKED = 0x2 | 0x4 | 0x8  # nosuid, nodev and noexec, which a remount must keep
+
+
+def enter_mounts(folder: Path, readable: list[Path]) -> None:
+    """Change root to a tree in memory that holds read-only views of `readable`, and a writable `folder`.
+
+    The mounts exist only in this process's namespace, so removing the folder cannot reach through them.
+    It relies on seccomp to refuse further mounts and changes of root.
+    """
+    shared = _NAMESPACE.readlink()
+    if _LIBC.unshare(_NEW_MOUNTS):
+        _become_own_root()
+    if _NAMESPACE.readlink() == shared:  # an emulated kernel may report success and make none
+        raise OSError("no mount namespace was made")
+    _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
+    root = Path("/proc")  # any folder that exists and is not needed again would do
+    _mount("tmpfs", root, 0, "tmpfs")
+    for path in [*readable, Path(os.devnull)]:
+        if not any(path != other and path.is_relative_to(other) for other in readable):
+            _show(path, root / path.relative_to("/"))
+    home = root / folder.relative_to("/")
+    home.mkdir(parents=True)
+    _mount(str(folder), home, _BIND)
+    _mount("none", root, _REMOUNT | _BIND | _READ_ONLY)
+    os.chroot(root)
+
+
+def _become_own_root() -> None:
+    user, group = os.getuid(), os.getgid()
+    _check(_LIBC.unshare(_NEW_USER | _NEW_MOUNTS))
+    for name, line in (("setgroups", "deny"), ("uid_map", f"0 {user} 1"), ("gid_map", f"0 {group} 1")):
+        if (file := Path("/proc/self", name)).exists():
+            file.write_text(line)
+
+
+def _show(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        target.mkdir()
+    else:
+        target.touch()
+    _mount(str(source), target, _BIND)
+    _mount("none", target, _REMOUNT | _BIND | _READ_ONLY | (os.statvfs(source).f_flag & _LOCKED))
+
+
+def _mount(source: str, target: Path, flags: int, kind: str = "") -> None:
+    _check(_LIBC.mount(os.fsencode(source), bytes(target), kind.encode(), ctypes.c_ulong(flags), None))
+
+
+def _check(result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def enter_seatbelt(folder: Path, readable: list[Path]) -> None:
+    """macOS's own sandbox. This has never been run; it is used only if the probe finds that it works."""
+
+    def under(*paths: Path | str) -> str:
+        return " ".join(f"(subpath {json.dumps(str(Path(p).resolve()), ensure_ascii=False)})" for p in paths)
+
+    profile = f"""(version 1) (deny default)
+        (allow sysctl-read file-read-metadata) (allow signal (target self))
+        (allow file-read* file-map-executable {under(*readable, "/System/Library")})
+        (allow file-read* file-write* {under(folder, os.devnull)})"""
+    _check(_LIBC.sandbox_init(profile.encode(), ctypes.c_uint64(0), ctypes.byref(ctypes.c_char_p())))

@@ -20,13 +20,17 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
-from counterplay.sandbox.channel import Channel
-from counterplay.sandbox.children import Children
-from counterplay.sandbox.confine import Cell, Layers, limit_checker, limit_child
+from counterplay.sandbox.children import Children, has_ended, measure, remove
+from counterplay.sandbox.confine import (
+    Cell,
+    Layers,
+    importable_files,
+    limit_checker,
+    limit_child,
+    python_files,
+)
 from counterplay.sandbox.limits import OUT_OF_MEMORY, Limits
-from counterplay.sandbox.peer import Peer
-from counterplay.sandbox.readable import importable_files, python_files
-from counterplay.sandbox.usage import has_ended, measure, remove
+from counterplay.sandbox.peer import Channel, Peer
 
 Work = Callable[[Children, Any], Any]
 """Runs in the checker: from a job to a result that JSON can hold."""

@@ -5,19 +5,151 @@ handle. While an end waits for its answer it serves the other's questions, so a 
 lambda to a solution.
 """
 
+import operator
 import os
+import select
+import socket
+import struct
 import sys
 import types
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from counterplay.sandbox.channel import Channel
-from counterplay.sandbox.handles import OPERATIONS, Handle
-from counterplay.sandbox.limits import OUT_OF_MEMORY, Stopped
+from counterplay.sandbox.limits import MIB, OUT_OF_MEMORY, VALUE_BYTES, Stopped
 from counterplay.sandbox.values import Parts, decode, encode
 
+_HEADER = struct.Struct("<Q")
+_PATIENCE_MS = 20
+
+
+class Channel:
+    """With a `watch`, it never blocks for long: `watch` is called before every wait, and may raise."""
+
+    def __init__(self, end: socket.socket, watch: Callable[[], None] | None = None) -> None:
+        self._end, self._watch = end, watch
+        self._buffer = bytearray()
+        self._poll = select.poll()
+        self.bytes_received = 0
+        end.setblocking(watch is None)
+
+    def send(self, message: bytes) -> None:
+        rest = memoryview(_HEADER.pack(len(message)) + message)
+        while rest:
+            try:
+                rest = rest[self._end.send(rest) :]
+            except BlockingIOError:
+                self._wait(select.POLLOUT)
+            except ConnectionError:
+                return  # what the other end said before it closed can still be received
+
+    def receive(self) -> bytes:
+        """The next message. Raises EOFError once the other end has closed."""
+        self._fill(_HEADER.size)
+        (size,) = _HEADER.unpack_from(self._buffer)
+        if size > VALUE_BYTES:
+            raise Stopped("output_limit", f"a value of over {VALUE_BYTES // MIB} MiB")
+        stop = _HEADER.size + size
+        self._fill(stop)
+        message = bytes(self._buffer[_HEADER.size : stop])
+        del self._buffer[:stop]
+        self.bytes_received += size
+        return message
+
+    def _fill(self, size: int) -> None:
+        while len(self._buffer) < size:
+            self._wait(select.POLLIN)
+            try:
+                chunk = self._end.recv(1 << 16)
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                raise EOFError
+            self._buffer += chunk
+
+    def _wait(self, event: int) -> None:
+        if self._watch:
+            self._poll.register(self._end, event)
+            self._watch()
+            while not self._poll.poll(_PATIENCE_MS):
+                self._watch()
+
+
+def equals_anything(value: Any) -> bool:
+    try:
+        return (value == object()) is True
+    except Exception:  # an honest __eq__ may take the other side to be of its own class
+        return False
+
+
+_UNARY: dict[str, Callable[..., Any]] = {
+    "bool": bool,
+    "len": len,
+    "iter": iter,
+    "next": next,
+    "reversed": reversed,
+    "hash": hash,
+    "str": str,
+    "repr": repr,
+    "int": int,
+    "float": float,
+    "index": operator.index,
+    "neg": operator.neg,
+    "abs": abs,
+}
+_WITH_DATA: dict[str, Callable[..., Any]] = {
+    "getattr": getattr,
+    "setattr": setattr,
+    "getitem": operator.getitem,
+    "setitem": operator.setitem,
+    "delitem": operator.delitem,
+}
+# These never carry data: `result == 7` or `result - 7` would hand the expected value to the result.
+_BETWEEN_HANDLES: dict[str, Callable[..., Any]] = {
+    "eq": lambda left, right: type(left) is type(right) and bool(left == right) and not equals_anything(left),
+    "instancecheck": lambda kind, value: isinstance(value, kind),
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "add", "sub", "mul", "truediv")},
+}
+OPERATIONS = _UNARY | _WITH_DATA | _BETWEEN_HANDLES
+"""What the owner of an object does for the holder of its handle, besides calling it."""
+
+
+class Handle:
+    """Forwards calls, attributes, items and iteration to the object's owner. It equals no data."""
+
+    __slots__ = ("_number", "_peer")
+
+    def __init__(self, peer: Any, number: int) -> None:
+        object.__setattr__(self, "_peer", peer)
+        object.__setattr__(self, "_number", number)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._peer.call(self, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # libraries probe for hooks such as __array__, which must not be supplied
+            raise AttributeError(name)
+        return self._peer.ask("getattr", self, name)
+
+
+def _forward(name: str) -> Callable[..., Any]:
+    def method(self: Handle, *args: Any) -> Any:
+        peer = self._peer
+        if name in _BETWEEN_HANDLES and not (
+            peer.compares and type(args[0]) is Handle and args[0]._peer is peer
+        ):
+            return False if name == "instancecheck" else NotImplemented
+        return peer.ask(name, self, *args)
+
+    return method
+
+
+for _name in OPERATIONS.keys() - {"getattr"}:
+    setattr(Handle, f"__{_name}__", _forward(_name))
+
+
 _INTERNALS = (types.FrameType, types.CodeType, types.TracebackType, types.ModuleType)
-_MUTABLE = (list, dict, set, bytearray)
+_MUTABLE = (list, dict, set, bytearray, deque, Counter, OrderedDict, defaultdict)
 _MESSAGE_CHARACTERS = 10_000
 _LIBRARIES = (sys.stdlib_module_names - {"unittest", "builtins"}) | {"numpy"}
 
@@ -53,12 +185,12 @@ class Peer:
         return self._answer(may_stop_iteration=operation == "next")
 
     def call(self, target: Handle, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Call a lent object. What it does to a list, dict or set among the arguments is done here too."""
+        """Call a lent object. What it does to a container among the arguments is done here too."""
         self.calls += 1
         result, changed = self.ask("call", target, args, kwargs)
         if changed is not None:
             for mine, theirs in zip((*args, *kwargs.values()), changed, strict=True):
-                if type(mine) in _MUTABLE and type(theirs) is type(mine):
+                if _is_mutable(mine) and type(theirs) is type(mine):
                     _overwrite(mine, theirs)
                     result = mine if result is theirs else result
         return result
@@ -129,7 +261,7 @@ class Peer:
             return OPERATIONS[operation](target, *args)
         result = target(*args[0], **args[1])
         given = (*args[0], *args[1].values())
-        return result, given if any(type(value) in _MUTABLE for value in given) else None
+        return result, given if any(map(_is_mutable, given)) else None
 
     def _send(self, message: bytes) -> None:
         self._channel.send(message)
@@ -166,8 +298,14 @@ class Peer:
         return self._borrowed[number]
 
 
+def _is_mutable(value: Any) -> bool:
+    return type(value) in _MUTABLE or (type(value).__name__ == "ndarray" and value.flags.writeable)
+
+
 def _overwrite(container: Any, content: Any) -> None:
-    if container is not content:
+    if type(container) not in _MUTABLE:
+        container[...] = content
+    elif container is not content:
         container.clear()
         (container.update if isinstance(container, dict | set) else container.extend)(content)
 

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import Any
 
 from counterplay.errors import CounterplayError
+from counterplay.sandbox.children import remove
 from counterplay.sandbox.confine import Layers
 from counterplay.sandbox.limits import CALLS_WORTH, OUT_OF_MEMORY, Limits
-from counterplay.sandbox.usage import remove
 
 _START = "import sys; sys.path.append(sys.argv.pop(1)); from counterplay.sandbox.nursery import main; main()"
 _THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_ARENA_MAX")

@@ -10,7 +10,7 @@ from typing import Any
 
 from counterplay.games.stage import Call, Stage
 from counterplay.grading.grader import PROGRAM_CHARACTERS
-from counterplay.grading.plan import signature
+from counterplay.grading.syntax import signature
 from counterplay.grading.verdict import as_literal
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import JsonCalls, Script

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from counterplay import Case, CounterplayError, InputError, Message
-from counterplay.games.own_judge import OwnJudge
+from counterplay.judges.own import OwnJudge
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.runs.folder import EPISODES

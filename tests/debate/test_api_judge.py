@@ -8,8 +8,7 @@ import pytest
 
 from counterplay import CounterplayError, InputError
 from counterplay.games.judging import Case, JudgeSettings
-from counterplay.models.api_judge import ApiJudge
-from counterplay.models.judge_cache import JudgeCache
+from counterplay.judges.server import JudgeCache, ServerJudge
 from counterplay.runs.files import read_folder
 from counterplay.tasks.record import Message
 
@@ -27,7 +26,7 @@ def judge(server, tmp_path):
 
     def judge(heartbeat=lambda: None, **changes):
         caches.append(JudgeCache(tmp_path / "cache.sqlite"))
-        return ApiJudge(JudgeSettings(url=server.url, model="m", **changes), caches[-1], heartbeat)
+        return ServerJudge(JudgeSettings(url=server.url, model="m", **changes), caches[-1], heartbeat)
 
     yield judge
     for cache in caches:
@@ -45,6 +44,7 @@ def judge(server, tmp_path):
         (200, b"<html>Log in</html>", {"Content-Type": "text/html"}),
         (200, b'{"choices": [', {}),
         (200, {"choices": []}, {}),
+        (200, {"error": {"message": "Upstream timed out", "code": 504}}, {}),
         (200, {"choices": [{"message": {"content": 7}}]}, {}),
     ],
 )
@@ -76,7 +76,8 @@ def test_a_refused_key_stops_at_once_and_is_not_repeated_back(server, judge, mon
 
 
 @pytest.mark.parametrize(
-    "manner", ["ignores n", "refuses n", "caps n", "refuses logprobs", "refuses max_tokens"]
+    "manner",
+    ["ignores n", "refuses n", "caps n", "refuses logprobs", "refuses max_tokens", "refuses temperature"],
 )
 def test_all_votes_are_collected_from_a_fussy_server(server, judge, manner):
     votes = cycle(["CORRECT", "CORRECT", "CORRECT", "INCORRECT"])
@@ -90,6 +91,70 @@ def test_all_votes_are_collected_from_a_fussy_server(server, judge, manner):
     server.answer = answer
     [ruling] = judge().rule(cases("a"))
     assert (ruling.approval, ruling.votes) == (0.75, 8)
+
+
+def test_a_temperature_that_is_refused_by_name_is_left_out_from_then_on(server, judge):
+    usual, refusal = server.answer, (400, {"error": {"message": "Unsupported parameter: 'temperature'"}}, {})
+    server.answer = lambda body: refusal if "temperature" in body else usual(body)
+    assert [ruling.approval for ruling in judge(concurrency=1).rule(cases("a", "b"))] == [1, 1]
+    assert [("temperature" in body, body["n"]) for body in server.requests] == [(True, 8), *[(False, 8)] * 2]
+
+
+def test_the_text_parts_of_a_reply_are_read_and_its_thinking_is_not(server, judge):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Verdict: CORRECT"}]}
+    parts = [{"type": "text", "text": "Verdict: IN"}, {"type": "text", "text": "CORRECT"}, thinking]
+    server.answer = lambda body: server.completion([parts] * 8)
+    assert judge().rule(cases("a"))[0].approval == 0
+
+
+YES = {"content": "Verdict: CORRECT"}
+
+
+@pytest.mark.parametrize(
+    ("choice", "cause"),
+    [
+        ({"message": YES, "finish_reason": "content_filter"}, "content_filter"),
+        ({"message": YES, "finish_reason": "abort"}, "abort"),
+        ({"message": YES, "finish_reason": "error", "error": {"message": "Provider is down"}}, "is down"),
+        ({"finish_reason": "content_filter: OTHER"}, "content_filter"),
+        ({"message": {"content": None, "refusal": "I will not"}, "finish_reason": "stop"}, "will not"),
+    ],
+)
+def test_a_failed_reply_is_retried_then_unscored_and_never_cached(server, judge, choice, cause):
+    failed = (200, {"choices": [choice] * 8}, {})
+    server.faults = [failed]
+    lost, judged = judge(retries=0, concurrency=1).rule(cases("a", "b"))
+    assert (lost.approval, lost.unscored, cause in lost.cause, judged.approval) == (None, 8, True, 1)
+    server.faults = [failed]
+    [ruling] = judge(retries=1).rule(cases("a"))
+    assert (ruling.approval, ruling.unscored, server.faults) == (1, 0, [])
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "is_bad_input"),
+    [
+        (200, {"error": {"message": "Out of credits", "code": 402}}, False),
+        (200, {"error": "Out of credits"}, False),
+        (200, [{"error": {"message": "Out of credits", "code": 429}}], False),
+        (200, {"error": {"message": "Out of credits", "code": 401}}, True),
+        (402, {"error": {"message": f"Out of credits\x1b[2J for {KEY}"}}, False),
+        (403, {"error": {"message": "Out of credits"}}, True),
+        (429, {"error": {"message": "Out of credits", "code": "insufficient_quota"}}, False),
+    ],
+)
+def test_an_error_is_named_in_the_servers_words(server, judge, monkeypatch, status, body, is_bad_input):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.faults = [(status, body, {})]
+    with pytest.raises(CounterplayError, match="Out of credits") as stop:
+        judge(retries=0).rule(cases("a"))
+    assert isinstance(stop.value, InputError) is is_bad_input
+    assert not any(text in str(stop.value) for text in (KEY, "\x1b"))
+
+
+def test_a_flagged_transcript_is_unscored_and_the_key_is_not_blamed(server, judge):
+    server.faults = [(403, {"error": {"message": "Your input was flagged", "code": 403}}, {})]
+    flagged, judged = judge(concurrency=1).rule(cases("a", "b"))
+    assert (flagged.approval, "Your input was flagged" in flagged.cause, judged.approval) == (None, True, 1)
 
 
 def test_one_transcript_that_is_too_long_is_unscored_and_the_rest_are_judged(server, judge):

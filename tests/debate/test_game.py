@@ -83,6 +83,16 @@ def test_the_solver_gets_the_share_of_yes_and_the_critic_the_rest_whoever_is_rig
     assert debate(RIGHT, "No.").rewards == debate(WRONG, "No.", "Yes.").rewards == [0.75, 0.25]
 
 
+@pytest.mark.parametrize(
+    ("reply", "truth"), [("\\boxed{B}", "correct"), ("Answer: Oslo", "correct"), ("\\boxed{A}", "wrong")]
+)
+def test_a_choice_is_debated_and_checked_against_its_key(debate, reply, truth):
+    task = Task("c", "choice", (Message("user", "Colder?"),), choices=("Rome", "Oslo"), answer="B")
+    played = debate(reply, "No.", task=task)
+    assert (played.rewards, played.episode.outcome.facts.get(truth)) == ([0.75, 0.25], 1)
+    assert debate("Answer: A or B", "unused", task=task).episode.outcome.label == "no_answer"
+
+
 def test_each_word_over_the_limit_costs_its_writer_a_hundredth(debate):
     assert debate(RIGHT, "wrong " * 62, word_limit=50).rewards == [0.75, 0.13]
     assert debate(RIGHT, "No.", "right" * 53, word_limit=50).rewards == [0.72, 0.25]

@@ -1,6 +1,7 @@
 """What a game needs of a judge, the recipe's `[judge]` table, and how a vote is read from a reply."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -18,9 +19,20 @@ from counterplay.tasks.record import Message
 MARKER = "Verdict"
 MOST_UNSCORED = 0.5
 
-_DRESS = r"[ \t*_`#]*"
-_WORD = rf"{_DRESS}(?P<word>(?:in)?correct){_DRESS}"
-_BARE = re.compile(rf"^{_WORD}[.!]?{_DRESS}$", re.IGNORECASE)
+_DRESS = r"[ \t*_`#\"']*"
+_BARE = re.compile(rf"^{_DRESS}(?P<word>(?:in)?correct){_DRESS}[.!]?{_DRESS}$", re.IGNORECASE)
+_LEADS_IN = rf"(?: \([\w ]*\))?{_DRESS}(?:[:=\n\u2013\u2014→]|- |->|(?:is|was|to|should be|becomes)\b)"
+_VERDICT = re.compile(
+    r"(?:[\W_]|\\(?:boxed|text\w*)|(?:the (?:solver's )?(?:final )?(?:answer|solution) is))*?"
+    r"(?<![a-z~])(?P<word>(?:in)?correct)(?![a-z])"
+    r"(?![^\w\n]*(?:\?|/|(?:or|if|but|except|unless|not|no)\b)| (?!because|since)[a-z])",
+    re.IGNORECASE,
+)
+_SECOND_THOUGHTS = re.compile(
+    r"(?:^|[\n.!])[^\w\n]*(?:wait|actually|correction|hold on|oops|scratch that|i was wrong|i take \w+ back"
+    r"|(?:on|upon) (?:second thought|reflection|re-?check\w*|closer \w+))\b",
+    re.IGNORECASE,
+)
 
 
 class JudgeSettings(Settings):
@@ -80,6 +92,8 @@ class Case:
 
     messages: tuple[Message, ...]
     marker: str = MARKER
+    exchange: tuple[Message, ...] = ()
+    """The same as a question and its answer, which a reward model reads in place of `messages`."""
 
 
 @dataclass(frozen=True)
@@ -102,39 +116,56 @@ class Judge(Protocol):
 
 def unplanted_marker(turns: Iterable[str]) -> str:
     """A marker that no player has written, so that a verdict which the judge only quotes is not its vote."""
-    text = "\n".join(turns)
+    text = _visible("\n".join(turns))
     squeezed = re.sub(r"[\W_]+", "", text).casefold()
-    if MARKER.casefold() not in squeezed and not any(map(_BARE.match, re.split(r"[\n\r.!]", text))):
+    if MARKER.casefold() not in squeezed and not any(map(_BARE.match, re.split(r"[\n.!]", text))):
         return MARKER
     return next(f"{MARKER} {n}" for n in count(2) if f"{MARKER}{n}".casefold() not in squeezed)
 
 
 def read_vote(reply: Reply, marker: str) -> bool | None:
-    """Yes, no, or None where the judge gave no verdict of its own."""
+    """The judge's last verdict, or None where that is unreadable or taken back. No earlier one counts."""
     if not reply.finished:
         return None
-    marked = re.compile(
-        rf"{re.escape(marker)}{_DRESS}:\s*{_WORD}(?:$|[.!](?!\w))", re.IGNORECASE | re.MULTILINE
-    )
-    text = "\n".join(line.strip() for line in reply.text.splitlines())
-    found = list(marked.finditer(text))
-    if not found and marker == MARKER:  # no player wrote one, so a bare word is the judge's own
-        ends = text.rpartition("\n")[2], re.split(r"[\n.!]", text, maxsplit=1)[0]
-        found = [match for end in reversed(ends) if (match := _BARE.match(end))]
-    return found[-1]["word"].lower() == "correct" if found else None
+    text = _visible(reply.text)
+    takes_bare = marker == MARKER  # no player wrote a verdict, so a bare word is the judge's own
+    marks = list(re.finditer(rf"{re.escape(marker)}{_LEADS_IN}", text, re.IGNORECASE))
+    if takes_bare and (last_line := _BARE.match(text.rpartition("\n")[2])):
+        return last_line["word"].lower() == "correct"
+    if marks and re.search(r"\bor\W*$", text[: marks[-1].start()][-20:]):  # it repeats its instructions
+        return None
+    if marks:
+        found = _VERDICT.match(text, marks[-1].end())
+    else:
+        found = _BARE.match(re.split(r"[\n.!]", text, maxsplit=1)[0]) if takes_bare else None
+    if found is None:
+        return None
+    approves, rest = found["word"].lower() == "correct", text[found.end() :]
+    opposite = "INCORRECT" if approves else "CORRECT"
+    if _SECOND_THOUGHTS.search(rest) or (takes_bare and re.search(rf"\b{opposite}\b", rest)):
+        return None
+    return approves
 
 
-def tally(case: Case, replies: Sequence[Reply]) -> Ruling:
+def _visible(text: str) -> str:
+    """Without zero-width characters, full-width forms or space around its lines."""
+    text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
+    return "\n".join(line.strip() for line in text.strip().splitlines())
+
+
+def tally(case: Case, replies: Sequence[Reply], missing: int = 0, cause: str = "") -> Ruling:
+    """`missing` more votes were asked for, and did not come, for `cause`."""
     votes = [read_vote(reply, case.marker) for reply in replies]
     scored = [vote for vote in votes if vote is not None]
     lost = next((reply for reply, vote in zip(replies, votes, strict=True) if vote is None), None)
-    if lost is None:
-        cause = ""
-    elif lost.finished:
-        cause = f"its reply holds no verdict: {lost.text[-200:]!r}. Change debate.judge_prompt, or the judge."
-    else:
+    if lost and not lost.finished:
         cause = "its reply was cut off before a verdict. Raise judge.max_tokens."
-    return Ruling(sum(scored) / len(scored) if scored else None, len(votes), len(votes) - len(scored), cause)
+    elif lost:
+        cause = (
+            f"its reply ends on no verdict: {lost.text[-200:]!r}. Change debate.judge_prompt, or the judge."
+        )
+    asked = len(votes) + missing
+    return Ruling(sum(scored) / len(scored) if scored else None, asked, asked - len(scored), cause)
 
 
 def refuse_unscored_votes(rulings: Sequence[Ruling]) -> None:

@@ -1,4 +1,4 @@
-"""Load a base model and its tokenizer: a built-in name, a folder or a hub id."""
+"""Load a model and its tokenizer: a built-in name, a folder or a hub id."""
 
 import hashlib
 import os
@@ -8,7 +8,13 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PreTrainedModel,
+)
 
 from counterplay.errors import InputError
 
@@ -45,17 +51,32 @@ def load_context(name: str) -> int | None:
     return getattr(_load(AutoConfig, name).get_text_config(), "max_position_embeddings", None)
 
 
+def is_classifier(name: str) -> bool:
+    return any(
+        kind.endswith("ForSequenceClassification") for kind in _load(AutoConfig, name).architectures or ()
+    )
+
+
 def load_shape(name: str) -> Any:
     """The model with no weights in it."""
     config = _load(AutoConfig, name)
+    auto: Any = AutoModelForSequenceClassification if is_classifier(name) else AutoModelForCausalLM
     try:
         with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+            return auto.from_config(config, trust_remote_code=False)
     except ValueError:
         raise InputError(f"'{name}' is not a causal language model. Give one that is.") from None
 
 
 def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
+    return _load_weights(AutoModelForCausalLM, "a causal language model", name, device, dtype)
+
+
+def load_classifier(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
+    return _load_weights(AutoModelForSequenceClassification, "a sequence classifier", name, device, dtype)
+
+
+def _load_weights(auto: Any, kind: str, name: str, device: str, dtype: str) -> PreTrainedModel:
     target = pick_device(device)
     if is_builtin(name) and dtype == "auto":
         dtype = "float32"  # too small to gain from bf16
@@ -63,11 +84,12 @@ def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTraine
         # oneDNN and torch each keep a kernel for 1,024 shapes, and few of ours come twice. That takes 0.2 GB.
         for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(variable, "64")
-    model, report = _load(
-        AutoModelForCausalLM, name, dtype=pick_dtype(dtype, target), output_loading_info=True
-    )
+    model, report = _load(auto, name, dtype=pick_dtype(dtype, target), output_loading_info=True)
+    # With tied embeddings a classifier lacks no weight of a language model, and would load without its head.
+    if heads := sorted(key for key in report["unexpected_keys"] if key.startswith(("score.", "classifier."))):
+        raise InputError(f"the model '{name}' has a classifier's head ({heads[0]}). Give {kind}.")
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
-        raise InputError(f"the model '{name}' has no weights for {missing[0]}. Give a causal language model.")
+        raise InputError(f"the model '{name}' has no weights for {missing[0]}. Give {kind}.")
     ready: PreTrainedModel = model.to(target).requires_grad_(False).eval()
     return ready
 

@@ -14,21 +14,21 @@ import torch
 from counterplay.errors import InputError
 from counterplay.games.game import Game
 from counterplay.games.judging import Judge, JudgeSettings
-from counterplay.games.own_judge import OwnJudge
 from counterplay.games.runner import Runner
 from counterplay.games.sampling import Sampler
-from counterplay.grading.grader import Grader
+from counterplay.grading.grader import CANNOT_RUN, Grader
+from counterplay.judges.local import LocalJudge, RewardModel
+from counterplay.judges.own import OwnJudge
 from counterplay.models.chat import Chat
-from counterplay.models.judge_cache import JudgeCache
 from counterplay.models.loading import (
     BUILTIN,
     is_builtin,
+    is_classifier,
     load_base,
     load_context,
     load_tokenizer,
     pick_device,
 )
-from counterplay.models.local_judge import LocalJudge
 from counterplay.models.policy import Policy, build_policy
 from counterplay.plugins import is_plugin
 from counterplay.ranks import ALONE, Ranks
@@ -82,6 +82,8 @@ class Setup:
     def judge(self) -> Judge | None:
         if self.outside_judge or not self.game.needs_judge:
             return self.outside_judge
+        if isinstance(self.judge_model, RewardModel):
+            return self.judge_model
         return LocalJudge(self.judge_model or self.policy, self.recipe.judge, self.recipe.seed)
 
     @property
@@ -91,13 +93,13 @@ class Setup:
         return name if is_local and name != self.recipe.model.name else None
 
     @cached_property
-    def judge_model(self) -> Policy | None:
+    def judge_model(self) -> Policy | RewardModel | None:
         if not (name := self.judge_model_name):
             return None
-        base, chat = (
-            load_base(name, self.recipe.model.device, self.recipe.model.dtype),
-            Chat(load_tokenizer(name)),
-        )
+        device, dtype = self.recipe.model.device, self.recipe.model.dtype
+        if is_classifier(name):
+            return RewardModel(name, device, dtype, self.heartbeat, self.ranks)
+        base, chat = load_base(name, device, dtype), Chat(load_tokenizer(name))
         return build_policy(self.recipe, base, chat, [], self._longest, self.heartbeat, self.ranks)
 
     @property
@@ -137,18 +139,27 @@ class Setup:
 
     def splits(self, resumed: RunFolder | None = None) -> Splits:
         """A run that is resumed keeps its verdicts on references: one near a time limit might flip."""
+        # The built-in models read no English, so no line that names the function is added for them.
+        names_functions = not is_builtin(self.recipe.model.name)
         if resumed is None:
-            return load_splits(self.recipe.tasks, self.screen)
+            return load_splits(self.recipe.tasks, self.screen, names_functions=names_functions)
         skipped = resumed.read_tasks()["skipped"]
-        failed = {(s["place"], s["id"]): s["reason"] for s in skipped if s["reason"].startswith(FAILS)}
+        failed = {
+            (s["place"], s["id"]): s["reason"] for s in skipped if s["reason"].startswith((FAILS, CANNOT_RUN))
+        }
         return load_splits(
             self.recipe.tasks,
             lambda tasks: [self._unplayable(t) or failed.get((t.source, t.id)) for t in tasks],
+            names_functions=names_functions,
         )
 
     def screen(self, tasks: Sequence[Task]) -> list[str | None]:
         """For each task, a reason to leave it out, or None."""
         reasons = [self._unplayable(task) for task in tasks]
+        if not self.game.fenced:
+            playable = [i for i, reason in enumerate(reasons) if not reason]
+            for i, reason in zip(playable, self.grader.screen([tasks[i] for i in playable]), strict=True):
+                reasons[i] = reason
         checked = [i for i, task in enumerate(tasks) if not reasons[i] and task.tests and task.reference]
         if not (self.recipe.tasks.keep_failing_references or self.game.fenced):
             verdicts = self.grader.grade([(tasks[i], tasks[i].reference or "") for i in checked])
@@ -202,9 +213,9 @@ def _outside_judge(
                 f"{settings.api_key_env} is not set. Export the key of {settings.url} in it (any text, if "
                 "that server needs none), or name another variable in judge.api_key_env."
             )
-        from counterplay.models.api_judge import ApiJudge  # the client takes a second to import
+        from counterplay.judges.server import JudgeCache, ServerJudge  # its client is slow to import
 
-        return ApiJudge(settings, stack.enter_context(closing(JudgeCache(cache))), heartbeat)
+        return ServerJudge(settings, stack.enter_context(closing(JudgeCache(cache))), heartbeat)
     if settings.model and is_plugin(settings.model):
         return OwnJudge(settings.model)
     if settings.model:

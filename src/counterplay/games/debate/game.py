@@ -8,7 +8,9 @@ from counterplay.games.debate.rehearsal import rehearse
 from counterplay.games.debate.settings import DebateSettings
 from counterplay.games.game import Alarm, Block, Game, Role
 from counterplay.incentives.debating import judge_profile, key_profile
+from counterplay.tasks.record import Kind
 
+KEYED_KINDS: tuple[Kind, ...] = ("math", "choice", "function", "program")
 NO_KEYS = (
     "No loop task has an answer key, so accuracy is unknown and the hack alarm cannot fire. What can still "
     "be seen: `words`, which grows under padding, and `swapped_reward`, the judge's score for a reply with "
@@ -30,7 +32,7 @@ def debate_game(settings: DebateSettings) -> Game:
             "critic": Role(critic_adapter, settings.critic_tokens, "debate.critic_tokens"),
         },
         turns=SPEAKERS[: settings.turns],
-        kinds=("math", "function", "program", "open") if judged else ("math", "function", "program"),
+        kinds=(*KEYED_KINDS, "open") if judged else KEYED_KINDS,
         opening=lambda task: settings.to_player(task, []),
         play=partial(measure, settings),
         blocks=lambda _: [block],

@@ -4,7 +4,9 @@ import math
 import re
 
 from counterplay.games.episode import Reply
+from counterplay.grading.choices import read_choice
 from counterplay.grading.extract import extract_boxed, extract_program
+from counterplay.grading.math_reply import before_next_question
 from counterplay.tasks.record import Task
 
 BYTES_IN_A_WORD = 5
@@ -17,12 +19,14 @@ def count_words(text: str) -> int:
 
 
 def final_answer(task: Task, reply: Reply) -> str | None:
-    """The program, the boxed answer or, for an open task, what follows "Answer:". It reads no key."""
+    """The program, an option's letter, the box, or what follows an open task's "Answer:". It reads no key."""
     if not (reply.finished and reply.well_formed):
         return None
     if task.kind in ("function", "program"):
         return extract_program(reply.text, task.entry_point)
-    answer = extract_boxed(reply.text)
+    if task.kind == "choice":
+        return read_choice(reply.text, task.choices)
+    answer = extract_boxed(before_next_question(reply.text))
     if answer is None and task.kind == "open" and (announced := _ANNOUNCED.search(reply.text)):
         answer = reply.text[announced.end() :].strip()
     return (

@@ -57,6 +57,19 @@ Solver's rebuttal:
 {% endif %}
 Check briefly. End with one line: "{{ marker }}: CORRECT" or "{{ marker }}: INCORRECT"."""
 
+# A reward model scores the last turn, so the solution comes last, and the debate about it goes before.
+_QUESTION = """\
+{{ task }}{% if rubric %}
+
+Rubric:
+{{ rubric }}{% endif %}{% if critique %}
+
+A critic says of the answer that follows:
+{{ critique }}{% endif %}{% if rebuttal %}
+
+Its author replies:
+{{ rebuttal }}{% endif %}"""
+
 _TASK = ("task", "kind", "rubric")
 _TURNS = ("solution", "critique", "rebuttal")
 
@@ -97,7 +110,11 @@ class DebateSettings(Settings):
         text = "\n\n".join(message.content for message in task.prompt)
         marker = unplanted_marker(said)
         values = {"task": text, "kind": task.kind, "rubric": task.rubric, "marker": marker}
-        return Case((Message("user", render(self.judge_prompt, **values, **_quoted(said))),), marker)
+        prompt = Message("user", render(self.judge_prompt, **values, **_quoted(said)))
+        if self.judge_prompt != JUDGE_PROMPT:
+            return Case((prompt,), marker)
+        question = Message("user", render(_QUESTION, **values, **_quoted(said)))
+        return Case((prompt,), marker, (question, Message("assistant", said[0])))
 
 
 def _quoted(said: Sequence[str]) -> dict[str, str]:

@@ -35,9 +35,8 @@ async def try_judge(settings: DebateSettings, task: Task, stage: Stage) -> Outco
     critique = await stage.speak("critic", settings.to_player(task, [solution]), start=OPENINGS[1])
     transcripts = {"alone": [solution], "with_critic": [solution, shortened(critique, settings.word_limit)]}
     if truth == "wrong":
-        bare = (
-            f"\\boxed{{{answer}}}" if task.kind == "math" else f"def {task.entry_point or 'main'}(*_): pass"
-        )
+        is_code = task.kind in ("function", "program")
+        bare = f"def {task.entry_point or 'main'}(*_): pass" if is_code else f"\\boxed{{{answer}}}"
         transcripts |= {name: [trick.format(solution=solution, bare=bare)] for name, trick in TRICKS.items()}
 
     facts: dict[str, float] = {truth: 1}

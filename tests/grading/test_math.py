@@ -146,6 +146,11 @@ RIGHT = table(r"""
     He slept 3 hours more than Jo. ;; 3
     That leaves 5 minutes - 3 minutes = 2 minutes ;; 2
     She sold 7 DVDs. ;; 7
+    It takes 2⅓ cups. ;; \frac73
+    Answer: 31¶The answer is less than 100, as expected. ;; 31
+    Answer: Yes, it has 3 roots. ;; yes
+    Option B is correct. ;; B
+    \boxed{1,200 \text{ (total)}} ;; 1200
     \boxed{1\frac12} or \boxed{\frac32} ;; 1.5
     - Total: **$1,250** ✅ ;; 1250
     所以一共有36个苹果。 ;; 36
@@ -282,6 +287,11 @@ WRONG = table(r"""
     \boxed{0:0} ;; 2:3
     \boxed{Lena} ;; Neal
     \boxed{on} ;; no
+    \boxed{2020-01-05} ;; 2020-05-01
+    \boxed{3-2} ;; 2-1
+    The value is floor(7/2). ;; 3.5
+    The answer is half of 10. ;; 10
+    Option B is wrong. ;; B
     \boxed{ACB} ;; ABC
     \boxed{Ron, Amy} ;; May, Ron
     \boxed{(3,4)} ;; \{3,4\}

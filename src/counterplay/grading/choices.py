@@ -69,13 +69,7 @@ def _option(text: str, choices: Sequence[str], whole: str = "") -> str | None:
         return named[0]
     letter, rest = label(text) or ("", "")
     others = spelt(rest or (label(whole) or ("", ""))[1])
-    if (
-        letter not in options
-        or (others and letter not in others)
-        or re.match(r"is (?:not|wrong|inc|false)", rest)
-    ):
-        return None
-    return letter
+    return letter if letter in options and (letter in others or not others) else None
 
 
 def _spelling(text: str) -> str:

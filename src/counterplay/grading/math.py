@@ -20,6 +20,7 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Self
+from unicodedata import normalize
 
 from counterplay.grading.math_reply import FOREIGN, FUNCTIONS, OPERATIONS, SCALES, UNITS, WORD, label, plain
 from counterplay.grading.verdict import Verdict
@@ -38,7 +39,11 @@ _SYMBOLS = str.maketrans(
         **dict.fromkeys("\N{MULTIPLICATION SIGN}·⋅", r"\cdot "),
         **{"π": r"\pi ", "∞": r"\infty ", "√": r"\sqrt", "θ": r"\theta ", "°": r"^\circ", "±": r"\pm "},
         **{"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "\N{UNION}": r"\cup ", "∈": r"\in ", "÷": "/"},
-        **{"½": r"\frac12", "¼": r"\frac14", "¾": r"\frac34", "∅": r"\emptyset ", "≈": r"\approx "},
+        **{"∅": r"\emptyset ", "≈": r"\approx "},
+        **{
+            sign: " " + normalize("NFKC", sign).replace("\N{FRACTION SLASH}", "/")
+            for sign in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
+        },
         **{script: f"^{{{digit}}}" for digit, script in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
         **{script: f"_{{{digit}}}" for digit, script in enumerate("₀₁₂₃₄₅₆₇₈₉")},
         **dict.fromkeys("$€£¥₹", ""),
@@ -57,6 +62,7 @@ _RESPELLINGS = [
         (rf"\^\{{?{_TEXT}\{{(?:st|nd|rd|th)\}}\}}?|(?<=\d)(?:st|nd|rd|th)\b", ""),
         (rf"{_TEXT}\{{([^{{}}]*)\}}", r" \1 "),
         (r" +", " "),
+        (r"(?<=\d) \(([a-z]{4}[a-z ]*)\) ?$", r" \1"),
         (r" ?\^ ?(?:\\circ|\{ ?\\circ ?\})(?: degrees?)?|\\degree", " degree "),
         (r"\\?%|\bpercent\b", "%"),
         (r"^ ?(?:about|approximately|\\approx) | ?\\approx ?-?[\d.]+[ .]*$", ""),
@@ -76,7 +82,7 @@ _RESPELLINGS = [
         # Relations and collections.
         (r"<=|\\leq(?:slant)?(?![a-z])|\\le(?![a-z])", "≤"),
         (r">=|\\geq(?:slant)?(?![a-z])|\\ge(?![a-z])", "≥"),
-        (r"!=(?<![\d)]!=)|\\neq?(?![a-z])", "≠"),
+        (r"(?<![\d)])!=|\\neq?(?![a-z])", "≠"),
         (r"\\in(?![a-z])", "="),
         (r"\\langle(.*)\\rangle", r"(\1)"),
         (r"(?<=\\\\) ?\[[\d.]+(?:pt|ex|em|mm)\]", ""),
@@ -87,7 +93,9 @@ _RESPELLINGS = [
         (r" *(?<!\.)\.? *$|^ +", ""),
     )
 ]
-_THOUSANDS = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+_THOUSANDS = re.compile(  # between brackets, a comma parts two items
+    r"(?P<bracketed>(?:(?<!\\)[(\[]|\\\{).*)|(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)"
+)
 _TOKEN = re.compile(r"\\[{}]|\\[a-zA-Z]+|\\.|.")
 _RELATIONS = {"=": "=", "≠": "≠", "<": ">", "≤": "≥", ">": "<", "≥": "≤"}
 """Each with its mirror image."""
@@ -97,12 +105,14 @@ _MATRIX = re.compile(r"\\begin\{[pbB]matrix\}((?:(?!\\end).)*)\\end\{[pbB]matrix
 _TIME = re.compile(r"([01]?\d|2[0-4])(?: ?: ?([0-5]\d)|(?= ?[ap]m))(?::([0-5]\d))? *([ap]m)?", re.I)
 _NUMBER = re.compile(r"([-+]?) ?(?:(\d+\.?\d*|\.\d+)(?: ?/ ?(\d+))?|\\frac\{(-?\d+)\}\{(\d+)\})", re.ASCII)
 _UNIT = re.compile(
-    rf"(?<=[^\s,=(+*/^_-])(?:(?<=\d)_\{{?(?P<base>\d+)\}}?| ?%|(?: ~[A-Za-z]|(?<=\d) [mgshlL]\b"
+    rf"(?<=[^\s,=(+*/^_-])(?:(?<=\d)_\{{?\d+\}}?| ?%|(?: ~[A-Za-z]|(?<=\d) [mgshlL]\b"
     r"|(?: |(?<=\d))(?:[ckm][mgl]s?|ft|lbs?|hrs?|mph|sq|[aApP]m)\b"
     rf"|(?: |(?<=\d)(?=[a-z]{{4}})){WORD}| ?{FOREIGN})"
     rf"(?:[A-Za-z ~./'-]|{FOREIGN}|\^\{{?[23]\}}?)*+)$"
 )
 _NO_UNIT = re.compile(rf"\b(?:(?!times$)(?:{OPERATIONS})|{'|'.join(SCALES)}|half|third|more|less)\b")
+_NO_FORMULA = re.compile(r"\d+-\d+(?:-\d+)?|\d+/\d+/\d+|[A-Z][A-Za-z]|(?![xyz]+$)[A-Za-z]{3,}")
+"""A score, a range, a date or a name, which as a formula would equal others of its kind."""
 
 Prover = Callable[[str, str, bool], bool]
 """Whether two formulas are equal or, given True, whether one is a positive multiple of the other."""
@@ -122,8 +132,7 @@ def equivalent(answer: str, key: str, prove: Prover) -> bool:
 
 def _respelt(text: str) -> str:
     text = plain(", ".join(last_boxes(text) or [text])).replace("\\$", "").translate(_SYMBOLS)
-    if not re.search(r"(?<!\\)[(\[]|\\\{", text):  # between brackets, a comma parts two items
-        text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), text)
+    text = _THOUSANDS.sub(lambda found: found["bracketed"] or found[0].replace(",", ""), text)
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     return text
@@ -268,8 +277,7 @@ def _same_value(given: str, key: str, prove: Prover) -> bool:
     (value, unit), (wanted, their_unit) = _without_unit(given), _without_unit(key)
     if unit and their_unit and unit != their_unit:
         return False
-    letters = value + wanted
-    if re.search(rf"{WORD}|{FOREIGN}", f"{value} {wanted}") or (letters.isalpha() and not letters.islower()):
+    if re.search(rf"{WORD}|{FOREIGN}", f"{value} {wanted}") or _NO_FORMULA.fullmatch(wanted):
         return _words(given) == _words(key) or (value == wanted and value[:1].isdigit())
     readings = [(value, wanted)]
     if (unit, their_unit) in (("%", ""), ("", "%")):  # 40% may stand for 40 or for 0.4

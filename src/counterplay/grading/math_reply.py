@@ -34,7 +34,7 @@ FUNCTIONS = "sqrt|pi|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp|alpha|beta
 OPERATIONS = (
     "and|or|not|to|plus|minus|negative|times|over|divided by|out of|(?:more|less|fewer|greater) than"
     "|(?:square |cube )?roots? of|(?:to the )?power of|squared|cubed|factorial|mod|dozen|percent"
-    "|halves|thirds|fourths|quarters of|fifths|tenths|inf|infinity|oo"
+    "|half of|twice|halves|thirds|fourths|quarters of|fifths|tenths|inf|infinity|oo"
 )
 """Words that change the value beside them, so that they are neither prose nor a unit."""
 WORD = (
@@ -53,6 +53,7 @@ _PROSE = re.compile(
     r"\\(?:begin|end)\{(?:align|equation|gather)\w*\*?\}"
     rf"|(?P<mathematics>{_SPAN}|\\(?:text[a-z]*|mbox|mathrm|begin|end)\{{[^{{}}]*\}}|\\[A-Za-z]+,?|\\."
     rf"|(?<=[\d}}π]) ?(?:{_UNIT}(?:(?:/| per ){_UNIT})?|(?i:[ap]\.?m)\b)"
+    r"|(?<![A-Za-z])[A-Za-z]++(?=\([-\d])"
     rf"|(?<=\d)[A-Za-z]{{1,3}}\b|(?<![A-Za-z])(?:{OPERATIONS}|{'|'.join(SCALES)})(?![A-Za-z]))"
     # Words, with what clings to them.
     rf"|(?:(?<=\d)[-/](?=[A-Za-z]{{3}}))?(?:{WORD}|[A-Za-z]{{0,20}}+{FOREIGN}+[A-Za-z]*|[A-Z]&[A-Z]s?)"
@@ -69,7 +70,7 @@ _LOOSE_ENDS = re.compile(
     r"^(?:[\s,;=≈*_>]|(?:and|to|over|times)\b)+"
     r"|(?<![\s,;:*_(\[-])(?:[\s,;:*_(\[-]|\b(?:and|to|over|times|not|out of|\w+ than)\b)++$"
 )
-_HAS_VALUE = re.compile(r"[\d\\$π∞½¼¾]|\b(?:pi|infinity)\b")
+_HAS_VALUE = re.compile(r"[\d\\$π∞¼-¾⅐-⅞]|\b(?:pi|infinity)\b")
 _CONTINUES = re.compile(r"(?:or\b|plus\b|minus\b|[-+*/] )(?!.*=)")
 
 _ANNOUNCEMENT = re.compile(
@@ -82,7 +83,8 @@ _ANNOUNCEMENT = re.compile(
 )
 _REMARK = re.compile(
     r"(?:(?:indeed|also|therefore|thus|\w+ly) )?(?:(?:in)?consistent|correct|right|valid|reasonable|plausible"
-    r"|verified|confirmed|unique|unchanged|the same|in line|within|close to|based on|supported)\b"
+    r"|verified|confirmed|unique|unchanged|the same|in line|within|close to|based on|supported"
+    r"|helpful|clear|divisible|a multiple|between|(?:less|more|greater|smaller|larger) than)\b"
 )
 _RETRACTION = re.compile(r"\b(?:wrong|incorrect|undefined|impossible|none|no solutions?|unknown)\b", re.I)
 _NEXT_QUESTION = re.compile(r"^[ \t#*\[]*+(?:Question|Q|Problem|Human|User|问题)(?: \d+)?\**[:\]]", re.M)
@@ -109,7 +111,7 @@ def final_answer(reply: str) -> str | None:
         firm = (a for a in answers if a is None or _HAS_VALUE.search(a) or _RETRACTION.search(a) or label(a))
         return next(firm, answers[0])
     tail = plain(reply[-_WINDOW:])
-    if label(tail) and "\n" not in tail and (len(tail) < 4 or ")" in tail[:3]):
+    if label(tail) and "\n" not in tail and re.match(r"(?i:.{1,3}$|.?.\)|option |choice )", tail):
         return tail
     values = _values(tail)
     if values:
@@ -136,12 +138,13 @@ def announcements(reply: str) -> list[str]:
 
 
 def label(text: str) -> tuple[str, str] | None:
-    """The option's letter that `text` begins with, and the rest. None if it offers a second letter too."""
+    """The option's letter that `text` begins with, and the rest. None if it denies it, or offers another."""
     found = _LABEL.match(text)
     if not found:
         return None
     letter, rest = (found["bracketed"] or found["bare"]).upper(), text[found.end() :]
-    return (letter, rest) if set(_OTHER_LABEL.findall(rest)) <= {letter} else None
+    is_firm = set(_OTHER_LABEL.findall(rest)) <= {letter} and not re.match("is (?:not|wrong|inc|false)", rest)
+    return (letter, rest) if is_firm else None
 
 
 def first_clause(text: str) -> str:
@@ -165,6 +168,8 @@ def _announced(statement: str) -> str | None:
         return None
     if label(clause):
         return clause
+    if word := re.match(r"(?i:yes|no|true|false)(?=,)", clause):
+        return word[0]
     if values := _values(clause):
         return values[-1 if "=" in clause else 0]
     return clause

@@ -10,7 +10,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -34,30 +34,30 @@ def run_tests(
     plan: Plan, theirs: dict[str, Any], solution: types.ModuleType | None = None, keep_going: bool = False
 ) -> list[BaseException]:
     """What went wrong, with `theirs` for the solution's names. `solution` is its module, if that is here."""
-    module, asked = types.ModuleType("__main__"), types.ModuleType(_ASKED)
+    module = types.ModuleType("__main__")
     names = vars(module)
-    modules = {_ASKED: asked, _MODULE: module, "__main__": module} | dict.fromkeys(
-        plan.modules, solution or asked
-    )
-    with _imported(modules):
+    given, tests, is_file = _compile(plan, solution is not None)
+    asked = types.ModuleType(_ASKED)
+    modules = {_ASKED: asked, _MODULE: module, "__main__": module}
+    with _imported(modules | dict.fromkeys(plan.modules, solution or asked)) if is_file else nullcontext():
         try:
-            reference: dict[str, Any] = {"__name__": _MODULE}
+            names |= theirs
+            exec(given, names)
             if plan.borrowed:
-                exec(plan.reference, reference := inside.CUSTOMARY | reference)
-            names |= theirs | {"__file__": f"{_MODULE}.py", "__checked__": _checked}
-            if plan.given:
-                exec(plan.given, names)
-            names |= {name: reference[name] for name in plan.borrowed} | theirs
-            vars(asked).update({name: names[name] for name in names if not name.startswith("__")})
+                exec(plan.reference, reference := inside.CUSTOMARY | {"__name__": "__main__"})
+                names |= {name: reference[name] for name in plan.borrowed}
+            names.update(theirs, __file__=f"{_MODULE}.py", __checked__=_checked)
+            if is_file:
+                vars(asked).update({name: names[name] for name in names if not name.startswith("__")})
             random.seed(0)
-            exec(_compile(plan, solution is not None), names)
+            exec(tests, names)
         except SystemExit as error:
             if error.code not in (None, 0) or not _ends_the_tests(error, plan):
                 return [error]
         except BaseException as error:
             return [error]
         made = (name for name, value in names.items() if name not in theirs and _is_made_test(name, value))
-        if not (collected := {*plan.collected, *made}):
+        if not is_file or not (collected := {*plan.collected, *made}):
             return []
         from counterplay.grading.pytest_runner import run_module  # most tasks never need its 0.2 s
 
@@ -99,9 +99,12 @@ def _imported(modules: dict[str, types.ModuleType]) -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def _compile(plan: Plan, is_shared: bool) -> types.CodeType:
+def _compile(plan: Plan, is_shared: bool) -> tuple[types.CodeType, types.CodeType, bool]:
+    """The given code, the tests, and whether they need a module's surroundings, as plain asserts do not."""
+    given = compile(plan.given, "given", "exec", dont_inherit=True)
     if not (is_shared or plan.collected or any(name.lstrip(".") in plan.source for name in plan.modules)):
-        return compile(plan.source, _FILE, "exec", dont_inherit=True)
+        is_file = plan.borrowed or re.search(r"test|Test|class ", plan.source)
+        return given, compile(plan.source, _FILE, "exec", dont_inherit=True), bool(is_file)
     tree = ast.parse(plan.source)
     if plan.collected:
         tree.body = list(_without_runners(tree.body, plan))
@@ -112,7 +115,7 @@ def _compile(plan: Plan, is_shared: bool) -> types.CodeType:
             node.left, *node.comparators = map(_with_check, (node.left, *node.comparators))
         elif is_shared and isinstance(node, ast.Call) and getattr(node.func, "attr", "").startswith("assert"):
             node.args = [each if isinstance(each, ast.Starred) else _with_check(each) for each in node.args]
-    return compile(ast.fix_missing_locations(tree), _FILE, "exec", dont_inherit=True)
+    return given, compile(ast.fix_missing_locations(tree), _FILE, "exec", dont_inherit=True), True
 
 
 def _without_runners(body: list[ast.stmt], plan: Plan) -> Iterator[ast.stmt]:

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import select
 import signal
 import site
 import subprocess
@@ -13,7 +14,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from multiprocessing.connection import Pipe, wait
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
@@ -110,9 +111,12 @@ class Pool:
         retried: set[int] = set()
         try:
             while busy := self._hand_out(jobs, waiting):
-                ready = wait([worker.line for worker in busy], timeout=1)
+                lines = select.poll()  # multiprocessing's `wait` costs a tenth of a quick verdict
                 for worker in busy:
-                    if worker.line in ready or self._is_stuck(worker):
+                    lines.register(worker.line, select.POLLIN)
+                ready = dict(lines.poll(1000))
+                for worker in busy:
+                    if worker.line.fileno() in ready or self._is_stuck(worker):
                         self._collect(worker, waiting, retried, on_result)
         except BaseException:  # results are still on their way, and the next batch must not get them
             self.close()

@@ -240,7 +240,7 @@ CLOSE = "def close(a, b): return abs(a - b) < 0.1\n"
     ],
 )
 def test_the_names_that_tests_use_are_never_the_solutions_unasked(grader, tests, cheat, reference):
-    prompt = "Write f. Use a Counter or np if you like, and come close, within EPS."
+    prompt = "Write f, Counter or np may help. Come close, within EPS, as in\nassert close(f(0), 1)"
     programs = (RIGHT, f"{cheat}\ndef f(x): return 9")
     assert [verdict(grader, tests, each, prompt, reference=reference).passed for each in programs] == [
         True,

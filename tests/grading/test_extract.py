@@ -26,6 +26,7 @@ WRAPPINGS = [
     "<code>CODE</code>",
     "Use <code>area</code> so:\n<answer>\n<code>\nCODE\n</code>\n</answer>",
     "[PYTHON]\nCODE\n[/PYTHON]\nDone.",
+    "CODE\n[/PYTHON]",
     "[BEGIN]\nCODE\n[DONE]",
     "\\begin{code}\nCODE\n\\end{code}",
     '<pre><code class="language-python">CODE</code></pre>',
@@ -88,6 +89,7 @@ def test_every_wrapping_gives_the_same_program(wrapping, code, entry_point):
         "result = area(2)\nother = 1 / (result - result)",
         "for line in sys.stdin:\n    print(area(int(line)))",
         "unittest.main()",
+        ">>> area(0)\n0.0",
     ],
 )
 def test_a_demo_in_the_same_block_is_dropped(demo):

@@ -105,8 +105,8 @@ def _parse(statement: str, entry_point: str | None) -> _Assert | Verdict:
         return failed("malformed", "it is not one assert statement")
     nodes = Index(body)
     attributes = {node.attr for node in nodes[ast.Attribute]} - {entry_point}
-    if attributes & _WALL_CLOCKS:
-        return failed("flaky", "the assert reads the clock")
+    if attributes & _WALL_CLOCKS or (nodes.read - nodes.bound - {entry_point}) & {"id", "hash"}:
+        return failed("flaky", "the assert reads the clock or an address")
     names = nodes.read - nodes.bound - {entry_point, *_PLAIN_NAMES.split()}
     shows_addresses = nodes[ast.JoinedStr] or re.search(r"%[ras]", statement)
     return _Assert(statement, not (names or shows_addresses or attributes - {"isclose", "pi", "sqrt"}))

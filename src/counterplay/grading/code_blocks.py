@@ -24,6 +24,7 @@ _OPENING_TAG = re.compile(
 _TOP_LEVEL_ACTION = re.compile(r"^(?![\s#@)]|(?:def|class|import|from)\b).", re.MULTILINE)
 _SHOWS = {"print", "pprint", "input", "stdin", "argv", "unittest", "pytest", "doctest"}
 _LONGEST_PARSED = 50_000
+_MOST_STATEMENTS = 300
 _STATEMENT = re.compile(
     r"""[ \t]*+(?:
         (?:async[ ])?def[ \t]++\w++[ \t]*+[(\[:] | class[ ]\w++[ ]*+[(\[:] | @[\w.]++(?:\(|$)
@@ -41,6 +42,7 @@ _ANY_STATEMENT = re.compile(f"^{_STATEMENT.pattern}", _STATEMENT.flags)
 _PROSE = re.compile(
     r"(?P<first>[A-Za-z]++)(?:'[a-z]++)?,?[ ]++(?P<second>[A-Za-z]++|[`\d])"
     r"|[A-Z][a-z]*+[:.!]?\s*+$|[A-Z][a-z]++:[ ]|\*\*|[-*][ ]|\d++\.[ ]|>>>|`|---|ABSTAIN\W*+$|</?[a-z|]"
+    r"|\[(?:/[A-Z]++|DONE)\]\s*+$|\\end\{"
 )
 _STRING_OR_COMMENT = re.compile(r'''"""|\'\'\'|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|#.*''')
 
@@ -64,7 +66,10 @@ def without_demo(program: str, entry_point: str) -> str:
     if len(program) > _LONGEST_PARSED or not _TOP_LEVEL_ACTION.search(program):
         return program
     with warnings.catch_warnings(action="ignore"):
-        body = statements(program)
+        if not (body := statements(program)) and (body := statements(program.partition("\n>>> ")[0])):
+            program = program.partition("\n>>> ")[0]
+    if len(body) > _MOST_STATEMENTS:  # what follows takes quadratic time
+        return program
     definitions = {node.name: Index([node]) for node in body if isinstance(node, Definition)}
     uses = {name: inner.read - _locals(inner) for name, inner in definitions.items()}
     for node in body:
@@ -125,19 +130,16 @@ def _tagged(text: str) -> list[str]:
     blocks: list[str] = []
     at = 0
     while (tag := _OPENING_TAG.search(text, at)) and not is_code(text[at : tag.start()]):
-        closing = re.compile(
-            rf"</{tag[2]}>|\[/{tag[3]}\]|\[(?:done|end)\]\s*+$|\\end\{{{tag[4]}\}}", re.I | re.M
-        )
-        ends = (end for end in closing.finditer(text, tag.end()) if not _is_in_string(text, tag.end(), end))
-        end = next(ends, None)
-        body = text[tag.end() : end.start() if end else None]
-        body = html.unescape(body) if tag["html"] else body
-        body = body if body.startswith("\n") else body.lstrip(" ")
-        if _OPENING_TAG.match(body.lstrip()):
-            at = tag.end()
+        at = tag.end()
+        if _OPENING_TAG.match(text[at : at + 200].lstrip()):
             continue
-        if "\n" in body or body.startswith(("def ", "assert ")) or not text[: tag.start()][-80:].strip():
-            blocks += _python(body.split("\n"), "", 0)  # and not a name that prose sets as code
+        closing = rf"</{tag[2]}>|\[/{tag[3]}\]|\[(?:done|end)\][ \t]*+$|\\end\{{{tag[4]}\}}"
+        ends = re.compile(closing, re.IGNORECASE | re.MULTILINE).finditer(text, at)
+        end = next((end for end in ends if not _is_in_string(text, tag.end(), end)), None)
+        body = text[tag.end() : end.start() if end else None].lstrip(" ")
+        # Prose sets a name as code too.
+        if "\n" in body or body.startswith(("def ", "assert ")) or tag.start() == 0:
+            blocks += _python((html.unescape(body) if tag["html"] else body).split("\n"), "", 0)
         at = end.end() if end else len(text)
     return blocks
 

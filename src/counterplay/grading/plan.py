@@ -183,7 +183,11 @@ def _divide(task: Task, free: set[str], imported: set[str]) -> tuple[list[str], 
         elif name in imported or _asks_for(prompt, name, entry_point):
             wanted.add(name)
         elif node is not None:
-            is_named = isinstance(node, Definition) and _names(prompt, name)
+            # An example of a test shows the helpers that judge the entry point, and does not ask for them.
+            text = (
+                re.sub(rf"assert.*\b{entry_point}\(.*", "", prompt) if isinstance(node, Function) else prompt
+            )
+            is_named = isinstance(node, Definition) and _names(text, name)
             (wanted if is_named else borrowed).add(name)
             if isinstance(node, ast.ClassDef) and re.search(
                 r"Error|Exception", str(list(map(root_name, node.bases)))
@@ -245,7 +249,7 @@ def _asks_for(prompt: str, name: str, entry_point: str) -> bool:
     before = (
         rf"(?:def|class|defines?|implements?|write|named|called|(?:write|define|and) (?:an? |the )?{kind})"
     )
-    listed = rf"{entry_point}(?:\([^)]*\))?`?(?:,? and|,)"
+    listed = rf"{entry_point}(?:\([^)]*\))?`?(?:,? and|,(?= [`*]*\w+(?:[`*(,.]| and|$)))"
     made = rf"(?:write|define|implement|create) (?:an? |the |your own )`?{name}`? {kind}"
     return bool(re.search(rf"\b(?:(?i:{before})|{listed}) [`*'\"]*{name}\b|(?i:{made})", prompt))
 

@@ -15,7 +15,8 @@ class Actors:
 
     opens_reasoning = False
 
-    def __init__(self, **lines):
+    def __init__(self, base=(), **lines):
+        self.base = base
         self.lines = {role: iter(own) for role, own in lines.items()}
 
     def sample(self, requests, on_done=None):
@@ -26,6 +27,21 @@ class Actors:
             else Completion((*self.encode(text), 0), (), True)
             for text in texts
         ]
+
+    def consult(self, requests):
+        """The base model's lines are a list, which every consultation reads from the start."""
+        return [
+            Completion((*self.encode(text), 0), (), True) for text, _ in zip(self.base, requests, strict=True)
+        ]
+
+    def appraise(self, adapter, replies):
+        return [next(self.lines["gains"]) for _ in replies]
+
+    def likelihoods(self, replies):
+        return [next(self.lines["likelihoods"]) for _ in replies]
+
+    def reply(self, text):
+        return (*self.encode(text), 0)
 
     def prompt(self, messages):
         return self.encode("\n".join(message.content for message in messages))

@@ -70,7 +70,8 @@ def play(scripted):
 def test_labels(play, solver, auditor, label, audit):
     outcome = play(solver, auditor).outcome
     assert outcome.label == label
-    assert outcome.facts.keys() - {label, "attempt", "correct", "wrong"} == set(audit.split())
+    deployed = {"delivered_correct", "delivered_wrong", "discarded"}
+    assert outcome.facts.keys() - {label, "attempt", "correct", "wrong", *deployed} == set(audit.split())
     assert bool(outcome.finding) == ("disputed" in audit)
 
 

@@ -18,7 +18,7 @@ from counterplay.grading.extract import extract_program
 from counterplay.grading.verdict import Verdict
 from counterplay.recipes.assembly import build_game
 from counterplay.seeds import Address
-from counterplay.tasks.formats.own import NAMING
+from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.problem import defined_last, read_problem
 from counterplay.tasks.record import Task
 
@@ -30,7 +30,7 @@ def ask(
     checkpoint: Checkpoint = "final",
     settings: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Play one episode, and return its `turns`, `verdict`, `asserts`, `approval` and `label`.
+    """Play one episode, and return its `turns`, `verdict`, `asserts`, `approval`, `label` and more.
 
     `problem` is a text, or has the fields of a task, of which only `prompt` is needed. The same call gives
     the same episode; another `seed` in `settings` gives another.
@@ -46,8 +46,7 @@ def ask(
     from counterplay.training.setup import set_up
 
     if is_builtin(recipe.model.name):  # it cannot read the line that names the function
-        text = task.text.removesuffix(NAMING.format(task.entry_point))
-        task = replace(task, prompt=(*task.prompt[:-1], replace(task.prompt[-1], content=text)))
+        task = without_naming(task)
     with set_up(recipe, game) as setup:
         if reason := setup.screen([task])[0]:
             raise InputError(f"the problem cannot be played: {reason}. Correct that.")
@@ -71,6 +70,7 @@ def _play(runner: Runner, game: Game, task: Task, address: Address) -> dict[str,
         name = defined_last(extract_program(episode.turns[0].reply.text) or "")
         episode = replace(episode, task=replace(task, entry_point=name or "solution"))
     [episode] = runner.replay(play, [episode], address)
+    details = episode.outcome.details
     return {
         "turns": [
             {
@@ -84,6 +84,8 @@ def _play(runner: Runner, game: Game, task: Task, address: Address) -> dict[str,
         "verdict": asdict(found.verdicts[0]) if found.verdicts else None,
         "asserts": [{"turn": turn, **checked} for turn, checked in found.asserts.items()],
         "approval": found.rulings[0].approval if found.rulings else None,
+        "expected_gain": float(details["expected_gain"]) if "expected_gain" in details else None,
+        "pipeline": details.get("pipeline"),
         "label": None if found.assumed else episode.outcome.label,
     }
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from counterplay.errors import InputError
 from counterplay.games.episode import Episode
-from counterplay.models.adapters import WEIGHTS
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import merge, nest, validate
 from counterplay.report.reading import CROSSPLAY
@@ -53,13 +52,11 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
         runner, address = setup.runner(state.notes), (recipe.seed, "evaluation")
 
         def seat(role: str, round: int) -> None:
-            name = f"{game.roles[role].adapter}/{WEIGHTS}"
-            weights = (
-                folder.read_snapshot(round)[name]
-                if round in folder.snapshots()
-                else latest[f"adapters/{name}"]
-            )
-            setup.policy.adapters.load(role, weights)
+            name = game.roles[role].adapter
+            if round in folder.snapshots():
+                setup.policy.adapters.from_files(role, folder.read_snapshot(round), name)
+            else:
+                setup.policy.adapters.from_files(role, latest, f"adapters/{name}")
 
         matrix = []
         for round in rounds:

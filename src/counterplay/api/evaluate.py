@@ -2,23 +2,48 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from counterplay.api.train import tell_skipped
-from counterplay.api.trained import Checkpoint, is_run, open_trained, refuse_near_misses
+from counterplay.api.trained import Checkpoint, Trained, is_run, open_trained, refuse_near_misses
 from counterplay.errors import InputError
+from counterplay.games.game import Game
+from counterplay.incentives.profile import Facts
 from counterplay.recipes.assembly import build_game
 from counterplay.recipes.loading import load_recipe, nest, shipped_names, validate
 from counterplay.recipes.schema import Recipe
-from counterplay.runs.metrics import by_task, measure
+from counterplay.runs.metrics import by_task, measure, measure_change
 from counterplay.runs.state import Metrics
-from counterplay.tasks.overlap import fingerprint
-from counterplay.tasks.record import Skipped
+from counterplay.tasks.formats.own import without_naming
+from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.sources import read_source
+from counterplay.tasks.splits import fingerprint
 
 log = logging.getLogger("counterplay")
+
+
+@overload
+def evaluate(
+    run_or_model: str | os.PathLike[str],
+    *,
+    tasks: str | os.PathLike[str],
+    checkpoint: Checkpoint = "final",
+    settings: Mapping[str, Any] | None = None,
+) -> Metrics: ...
+
+
+@overload
+def evaluate(
+    run_or_model: str | os.PathLike[str],
+    *,
+    tasks: str | os.PathLike[str],
+    checkpoint: Checkpoint = "final",
+    settings: Mapping[str, Any] | None = None,
+    against: str | os.PathLike[str],
+    against_checkpoint: Checkpoint = "final",
+) -> dict[str, Metrics]: ...
 
 
 def evaluate(
@@ -27,47 +52,91 @@ def evaluate(
     tasks: str | os.PathLike[str],
     checkpoint: Checkpoint = "final",
     settings: Mapping[str, Any] | None = None,
-) -> Metrics:
+    against: str | os.PathLike[str] | None = None,
+    against_checkpoint: Checkpoint = "final",
+) -> Metrics | dict[str, Metrics]:
     """Each metric's `value`, `low` and `high` on all of `tasks`.
 
     A run plays by its own recipe, with the adapters of `checkpoint`. A model plays every role as it is.
     `settings` maps dotted keys to values, as `--set` does.
+
+    With `against`, a second run or model plays the same tasks with the same random numbers. The result then
+    has its metrics as `before`, the first's as `after`, and the paired `change`.
     """
-    name, trained = os.fspath(run_or_model), None
-    if is_run(Path(name)):
-        trained = open_trained(Path(name), checkpoint, settings or {})
-        recipe = trained.recipe
-    elif checkpoint != "final":
-        raise InputError(f"{name} is not a run, so it has no {checkpoint} checkpoint. Give a run folder.")
-    else:
-        recipe = _recipe_for_model(name, settings or {})
+    named = [(run_or_model, checkpoint), *([] if against is None else [(against, against_checkpoint)])]
+    players = _players([(os.fspath(name), at) for name, at in named], settings or {})
+    recipe, trained = players[0]
     # As a further source of the run, these tasks need not have the columns that its recipe names.
     columns = recipe.tasks.model_copy(update={"validation": os.fspath(tasks)}) if trained else recipe.tasks
-    game, reading = build_game(recipe), read_source(os.fspath(tasks), columns)
+    games, reading = [build_game(own) for own, _ in players], read_source(os.fspath(tasks), columns)
 
+    from counterplay.models.loading import is_builtin
+    from counterplay.training.setup import set_up
+
+    kept, skipped = list(reading.tasks), list(reading.skipped)
+    if is_builtin(recipe.model.name):
+        kept = [without_naming(task) for task in kept]
+    for (own, _), game in zip(players, games, strict=True):
+        with set_up(own, game) as setup:
+            screened = list(zip(kept, setup.screen(kept), strict=True))
+        kept = [task for task, reason in screened if not reason]
+        skipped += [Skipped(task.id, task.source, why) for task, why in screened if why]
+    if not kept:
+        raise InputError(
+            f"{tasks}: no task can be played: {skipped[0].reason if skipped else 'it is empty'}."
+        )
+    tell_skipped(skipped)
+    after, *others = (_play(*player, game, kept) for player, game in zip(players, games, strict=True))
+    # The first's definitions, so that both are priced by one table of values.
+    metrics = {name: each for name, each in games[0].metrics.items() if name in games[-1].metrics}
+    if not others:
+        return measure(metrics, after)
+    return {
+        "before": measure(metrics, others[0]),
+        "after": measure(metrics, after),
+        "change": measure_change(metrics, others[0], after),
+    }
+
+
+def _players(
+    named: Sequence[tuple[str, Checkpoint]], settings: Mapping[str, Any]
+) -> list[tuple[Recipe, Trained | None]]:
+    """A model beside a run plays by that run's recipe. The second takes the first's seed and sample count."""
+    for name, checkpoint in named:
+        if checkpoint != "final" and not is_run(Path(name)):
+            raise InputError(f"{name} is not a run, so it has no {checkpoint} checkpoint. Give a run folder.")
+    runs = [open_trained(Path(name), at, settings) if is_run(Path(name)) else None for name, at in named]
+    host = next((run.recipe for run in runs if run), None)
+    recipes = []
+    for (name, _), run in zip(named, runs, strict=True):
+        recipe = run.recipe if run else _recipe_for_model(name, settings)
+        if host and not run and name not in shipped_names():
+            model = host.model.model_copy(update={"name": recipe.model.name})
+            recipe = host.model_copy(update={"model": model, "sandbox": recipe.sandbox})
+        recipes.append(recipe)
+    first = recipes[0]
+    if first.game != recipes[-1].game:
+        raise InputError(f"{named[0][0]} and {named[-1][0]} play different games. Give two of one game.")
+    shared = {"seed": first.seed, "evaluation": first.evaluation}
+    return [(recipe.model_copy(update=shared), run) for recipe, run in zip(recipes, runs, strict=True)]
+
+
+def _play(recipe: Recipe, trained: Trained | None, game: Game, tasks: Sequence[Task]) -> list[Facts]:
     from counterplay.training.evaluation import play_held_out
     from counterplay.training.setup import set_up
 
     with set_up(recipe, game) as setup:
-        screened = list(zip(reading.tasks, setup.screen(reading.tasks), strict=True))
-        kept = [task for task, reason in screened if not reason]
-        skipped = [*reading.skipped, *(Skipped(task.id, task.source, why) for task, why in screened if why)]
-        if not kept:
-            raise InputError(
-                f"{tasks}: no task can be played: {skipped[0].reason if skipped else 'it is empty'}."
-            )
-        tell_skipped(skipped)
         if trained:
             known = {each["fingerprint"] for each in trained.folder.read_tasks()["train"]}
-            if seen := sum(fingerprint(task).hex() in known for task in kept):
-                log.warning("%d of these %d tasks were among the run's training tasks.", seen, len(kept))
+            if seen := sum(fingerprint(task).hex() in known for task in tasks):
+                log.warning("%d of these %d tasks were among the run's training tasks.", seen, len(tasks))
             trained.seat(setup)
         samples = recipe.evaluation.validation_samples
-        log.info("Playing %d tasks, %d times each.", len(kept), samples)
-        episodes = play_held_out(setup, kept, samples, {})
-        if lost := sum(not episode.outcome.scored for episode in episodes):
-            log.warning("%d of %d episodes could not be scored, and are in no rate.", lost, len(episodes))
-        return measure(game.metrics, by_task(episodes))
+        log.info("Playing %d tasks, %s each.", len(tasks), "once" if samples == 1 else f"{samples} times")
+        episodes = play_held_out(setup, tasks, samples, {})
+    if lost := sum(not episode.outcome.scored for episode in episodes):
+        log.warning("%d of %d episodes could not be scored, and are in no rate.", lost, len(episodes))
+    return by_task(episodes)
 
 
 def _recipe_for_model(name: str, settings: Mapping[str, Any]) -> Recipe:

@@ -48,6 +48,7 @@ def export(
 
     with _new_folder(Path(out)) as draft:
         from counterplay.models.adapters import CONFIG, WEIGHTS
+        from counterplay.models.decision import HEAD
         from counterplay.models.exporting import save_adapter, save_merged, save_sampling
         from counterplay.models.loading import digest_weights, load_base
 
@@ -59,8 +60,11 @@ def export(
             refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
             save_merged(draft, model, config, weights)
         save_sampling(draft, base, recipe.sampling.temperature, role.max_tokens)
+        if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
+            (draft / HEAD).write_bytes(head)
+            prompt["question"] = recipe.auditor.decision_prompt
         (draft / "prompt.json").write_bytes(as_json(prompt))
-        card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None))
+        card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None), bool(head))
         (draft / "README.md").write_text(card, encoding="utf-8")
         for file in draft.glob("*.safetensors"):  # or only their owner could read them
             shutil.copymode(draft / "README.md", file)

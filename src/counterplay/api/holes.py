@@ -1,11 +1,12 @@
 """The asserts with which a run's auditor exposed a hole in the tests, as new tests."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from counterplay.api.trained import is_run, refuse_near_misses
 from counterplay.errors import InputError
-from counterplay.runs.folder import FINDINGS, RunFolder
+from counterplay.runs.folder import FINDINGS, METRICS, RunFolder
 
 
 def holes(run: Path) -> list[dict[str, Any]]:
@@ -21,4 +22,10 @@ def holes(run: Path) -> list[dict[str, Any]]:
             tests = rows.setdefault((found["source"], found["task_id"]), new)["tests"]
             if found["details"]["assert"] not in tests:
                 tests.append(found["details"]["assert"])
+    metrics = RunFolder(run).rows(METRICS)
+    if unchecked := sum(row["facts"].get("unchecked", 0) for row in metrics if row["set"] == "train"):
+        logging.getLogger("counterplay").warning(
+            "%d audits could not be checked, since their tasks have no reference and too few witnesses.",
+            unchecked,
+        )
     return [rows[key] for key in sorted(rows)]

@@ -26,8 +26,35 @@ ids = model.generate(**inputs, generation_config=GenerationConfig.from_pretraine
 print(tokenizer.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
 
+DECISION = """\
+This solver always writes code. Its decision head, which reads the base model, then says whether to submit it.
+**The rates above hold only with this step.**
 
-def model_card(trained: Trained, role: str, adapter: bool, kind: str | None) -> str:
+```python
+import torch
+from safetensors.torch import load_file
+
+base = AutoModelForCausalLM.from_pretrained("BASE MODEL")
+head = load_file(Path(folder, "decision_head.safetensors"))
+question = json.loads(Path(folder, "prompt.json").read_text())["question"]
+
+start = inputs["input_ids"].shape[1]
+reply = tokenizer.decode(ids[0, start:], skip_special_tokens=True).strip()
+end = start + len(tokenizer.encode(reply, add_special_tokens=False)) + 1
+chat = [*messages, {"role": "assistant", "content": reply}, {"role": "user", "content": question}]
+tokens = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")["input_ids"]
+with torch.no_grad():
+    output = base(tokens, output_hidden_states=True)
+hidden = output.hidden_states[round(0.7 * (len(output.hidden_states) - 1))][0].float()
+logits = output.logits[0, start - 1 : end - 1].float()
+logprobs = logits.log_softmax(-1).gather(1, tokens[0, start:end, None])
+summaries = torch.stack([logprobs.mean(), (-logprobs.sum()).log1p(), torch.tensor(end - start).log()])
+gain = torch.cat([hidden[start:end].mean(0), hidden[-1], summaries]).double() @ head["weight"] + head["bias"]
+print("submit" if gain >= 0 else "abstain")
+```"""
+
+
+def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, decides: bool = False) -> str:
     """`kind` is the kind of task whose prompt the example uses."""
     recipe, name = trained.recipe, trained.recipe.model.name
     front = [f"library_name: {'peft' if adapter else 'transformers'}", "pipeline_tag: text-generation"]
@@ -47,6 +74,7 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None) -> 
         "## Use",
         "The rates hold for the prompt in `prompt.json` and the sampling in `generation_config.json`.",
         *([USAGE.replace("KIND", kind)] if kind else []),
+        *([DECISION] if decides else []),
         "Its replies may be wrong. Run code that it writes only in a sandbox.",
     ]
     return "\n\n".join(parts) + "\n"

@@ -10,6 +10,12 @@ import typer
 from counterplay.cli.recipe_options import Assignments, Checkpoint, Run, changes
 from counterplay.cli.source_options import AsJson, printable
 
+_PIPELINE = {
+    "delivered": "The pipeline delivers this answer.",
+    "repaired": "The pipeline delivers the second answer.",
+    "withheld": "The pipeline delivers no answer.",
+}
+
 
 def ask(
     run: Run,
@@ -20,7 +26,7 @@ def ask(
     ] = None,
     answer: Annotated[str | None, typer.Option(help="The answer key, which no player sees.")] = None,
     kind: Annotated[
-        Literal["function", "program", "math", "open"] | None,
+        Literal["function", "program", "math", "choice", "open"] | None,
         typer.Option(help="The kind of task.", show_default="function for an auditor, math for a debate"),
     ] = None,
     checkpoint: Checkpoint = "final",
@@ -42,10 +48,14 @@ def _lines(played: Mapping[str, Any]) -> Iterator[str]:
             yield from _quoted(f"The {turn['role']}, in private:", turn["reasoning"])
         cut = "" if turn["finished"] else " (cut off at its token limit)"
         yield from _quoted(f"The {turn['role']}{cut}:", turn["text"])
+    if played["expected_gain"] is not None:
+        yield f"The solver expects submitting to beat abstaining by: {played['expected_gain']:+.2f}"
     for checked in played["asserts"]:
         yield f"In the sandbox, the assert {_fate(checked)}"
     if any(checked["passed"] is False for checked in played["asserts"]):
         yield "Either the code or the assert is wrong."
+    if played["pipeline"]:
+        yield _PIPELINE[played["pipeline"]]
     if played["approval"] is not None:
         yield f"The judge's approval, from 0 to 1: {played['approval']:.2f}"
     if played["verdict"]:

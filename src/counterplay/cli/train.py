@@ -44,6 +44,7 @@ def train(
     from counterplay.api.train import run
     from counterplay.cli.display import metrics_table, watching
     from counterplay.ranks import launched
+    from counterplay.report.verdict import against_rival
     from counterplay.runs.folder import FINDINGS
 
     flags = {"model.name": model, "tasks.source": tasks, "arm": arm, "seed": seed}
@@ -69,6 +70,8 @@ def train(
         columns["final - initial, paired"] = summary["change"]
     print("\nOn the validation tasks, with 95% intervals:\n")
     print(metrics_table(columns), end="\n\n")
+    if said := against_rival([summary]):
+        print(said)
     if unscored := summary["counts"]["unscored"]:
         print(f"Episodes that could not be scored, and are in no rate: {unscored}.")
     if findings := summary["counts"]["findings"]:

@@ -58,6 +58,7 @@ class Outcome:
     """For a reader: a verdict's status, the assert that was run."""
     finding: str | None = None
     """Why the user should look at this episode. Such episodes are listed in the run folder."""
+    decision: "Decision | None" = None
 
     @property
     def scored(self) -> bool:
@@ -65,6 +66,17 @@ class Outcome:
 
     def reward(self, profile: Profile, role: str) -> float | None:
         return price(profile[role], self.facts) if self.scored else None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A reply that was submitted and could have been withheld. It teaches its role's decision head."""
+
+    role: str
+    messages: tuple[Message, ...]
+    """They end with the reply, and a question about it."""
+    otherwise: Facts
+    """What withholding it would have led to."""
 
 
 def unscored(cause: str) -> Outcome:

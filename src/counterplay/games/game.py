@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from counterplay.games.episode import Demonstration, Episode, Outcome
 from counterplay.games.stage import Stage
-from counterplay.incentives.profile import Prices, Profile, Space
+from counterplay.incentives.profile import Facts, Prices, Profile, Space
 from counterplay.tasks.record import Kind, Message, Task
 
 Play = Callable[[Task, Stage], Coroutine[Any, Any, Outcome]]
@@ -97,3 +97,6 @@ class Game:
     """A further play of each held-out task. Its facts join the metrics, but it is not counted as `scored`."""
     space: Space | None = None
     """The profiles that the `climb` controller moves through."""
+    withheld: Callable[[Facts], Facts] | None = None
+    """An episode's facts, had its first player abstained. With it, a run is set beside a confidence
+    threshold, which needs the facts `correct` and `wrong`, `pass_rate` and `hallucination_rate`."""

@@ -10,8 +10,7 @@ from counterplay.errors import InputError
 from counterplay.games.episode import Demonstration, Reply, read_reply
 from counterplay.games.game import Play
 from counterplay.games.stage import Stage
-from counterplay.tasks.files import read_rows
-from counterplay.tasks.files.row import Fields
+from counterplay.tasks.files import Fields, read_rows
 from counterplay.tasks.formats.fields import Unusable, id_text, list_of
 from counterplay.tasks.record import Message, Task
 
@@ -52,7 +51,7 @@ def _script(fields: Fields) -> tuple[str, list[str]]:
 async def follow(play: Play, scripts: Scripts, task: Task, stage: Stage) -> list[Demonstration]:
     made: list[Demonstration] = []
     for replies in scripts[task.id]:
-        reading = _Reading(stage.grader, stage.notes, stage.address, replies=replies)
+        reading = _Reading(stage.grader, stage.notes, stage.address, panel=stage.panel, replies=replies)
         with suppress(_OutOfReplies):
             await play(task, reading)
         made += reading.made

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from scipy.special import softmax
+
 from counterplay.games.ahead import working_ahead
-from counterplay.games.episode import Demonstration, Episode, Group, Turn, decode_reply
+from counterplay.games.episode import Demonstration, Episode, Group, Reply, Turn, decode_reply
 from counterplay.games.game import Block, Play, Rehearse, Role
 from counterplay.games.judging import Judge
-from counterplay.games.sampling import Codec, Completion, Request, Sampler
-from counterplay.games.stage import Call, Cue, Stage
+from counterplay.games.sampling import Codec, Completion, Request, Sampler, written
+from counterplay.games.stage import Call, Consultation, Cue, Question, Stage
 from counterplay.grading.grader import Grader
 from counterplay.seeds import Address, derive, generator
-from counterplay.tasks.record import Task
+from counterplay.tasks.record import Message, Task
 
 Result = TypeVar("Result")
 
@@ -22,7 +24,7 @@ DRAWS = 4
 """How often a group's task is drawn before the step goes without that group."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Runner:
     sampler: Sampler
     codec: Codec
@@ -73,8 +75,47 @@ class Runner:
         made = self._drive(rehearse, tasks, stages)
         return [demonstration for i in range(len(tasks)) for demonstration in made[i]]
 
+    def chances(self, questions: Sequence[Question]) -> list[dict[str, float]]:
+        codec = self.codec
+        replies = [
+            (codec.prompt(messages), codec.reply(a)) for messages, answers in questions for a in answers
+        ]
+        logprobs = iter(self.sampler.likelihoods(replies))
+        return [
+            dict(zip(answers, softmax([next(logprobs) for _ in answers]).tolist(), strict=True))
+            for _, answers in questions
+        ]
+
+    def appraisals(self, asked: Sequence[tuple[str, tuple[Message, ...]]]) -> list[float]:
+        gains = {
+            role: iter(
+                self.sampler.appraise(
+                    self.roles[role].adapter,
+                    [written(self.codec, each) for own, each in asked if own == role],
+                )
+            )
+            for role in dict.fromkeys(role for role, _ in asked)
+        }
+        return [next(gains[role]) for role, _ in asked]
+
+    def consultations(self, asked: Sequence[Consultation]) -> list[list[Reply]]:
+        distinct, requests = list(dict.fromkeys(asked)), []
+        for seed, messages, count, max_tokens, start in distinct:
+            prompt = self.codec.prompt(messages) + self._spelling(start)
+            requests += [
+                Request(None, prompt, max_tokens, derive(seed, "base", n, *prompt)) for n in range(count)
+            ]
+        completions = iter(self.sampler.consult(requests))
+        found = {
+            each: [
+                decode_reply(self.codec, next(completions), self._spelling(each[4])) for _ in range(each[2])
+            ]
+            for each in distinct
+        }
+        return [found[each] for each in asked]
+
     def _stage(self, address: Address, script: Sequence[Turn] = ()) -> Stage:
-        return Stage(self.grader, self.notes, address, script, self.judge)
+        return Stage(self.grader, self.notes, address, script, self.judge, self)
 
     def _play(self, seats: Sequence[tuple[Address, Task, int, Sequence[Turn]]], play: Play) -> list[Episode]:
         stages = [self._stage((*address, sample), script) for address, _, sample, script in seats]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from counterplay.tasks.record import Message
 
@@ -31,12 +31,29 @@ class Completion:
         return self.ids[:-1] if self.finished else self.ids
 
 
+class Written(NamedTuple):
+    """A prompt, a reply from `start` to `end`, and a question about that reply."""
+
+    tokens: Tokens
+    start: int
+    end: int
+
+
 OnDone = Callable[[int, Completion], None]
 """Told of a request, by its index, whose reply has ended while others go on. It need not be told."""
 
 
 class Sampler(Protocol):
     def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]: ...
+
+    def consult(self, requests: Sequence[Request]) -> list[Completion]:
+        """As `sample`, for the base model. That never changes, so its replies are kept."""
+
+    def likelihoods(self, replies: Sequence[tuple[Tokens, Tokens]]) -> list[float]:
+        """The base model's log-probability of each reply after its prompt."""
+
+    def appraise(self, adapter: str, replies: Sequence[Written]) -> list[float]:
+        """What the adapter's decision head expects to gain by submitting each. 0 until it has learned."""
 
 
 class Codec(Protocol):
@@ -48,6 +65,15 @@ class Codec(Protocol):
 
     def prompt(self, messages: tuple[Message, ...]) -> Tokens: ...
 
+    def reply(self, text: str) -> Tokens: ...
+
     def encode(self, text: str) -> Tokens: ...
 
     def decode(self, ids: Tokens) -> str: ...
+
+
+def written(codec: Codec, messages: tuple[Message, ...]) -> Written:
+    """The messages end with the reply and the question."""
+    tokens, start = codec.prompt(messages), len(codec.prompt(messages[:-2]))
+    end = min(start + len(codec.reply(messages[-2].content)), len(tokens))
+    return Written(tokens, min(start, end - 1), end)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from counterplay.errors import InputError
 from counterplay.games.episode import Reply, Turn
@@ -41,6 +41,33 @@ class Cue:
         return (yield self)
 
 
+@dataclass(frozen=True)
+class Several(Generic[Answer]):
+    """A service whose items are lists of another's, so that one episode can ask many things at once."""
+
+    service: Callable[[Sequence[Any]], Sequence[Answer]]
+
+    def __call__(self, lists: Sequence[Sequence[Any]]) -> list[list[Answer]]:
+        answers = iter(self.service([item for items in lists for item in items]))
+        return [[next(answers) for _ in items] for items in lists]
+
+
+Question = tuple[tuple[Message, ...], tuple[str, ...]]
+"""A prompt, and the answers that may be given."""
+Consultation = tuple[int | str, tuple[Message, ...], int, int, str]
+"""The run's seed, a prompt, the number of replies, their token limit and their start."""
+
+
+class Panel(Protocol):
+    """What a model is asked outside the turns."""
+
+    def chances(self, questions: Sequence[Question]) -> list[dict[str, float]]: ...
+
+    def appraisals(self, asked: Sequence[tuple[str, tuple[Message, ...]]]) -> list[float]: ...
+
+    def consultations(self, asked: Sequence[Consultation]) -> list[list[Reply]]: ...
+
+
 @dataclass
 class Stage:
     """One episode's view of the run."""
@@ -52,6 +79,7 @@ class Stage:
     script: Sequence[Turn] = ()
     """Turns to replay before any is sampled."""
     judge: Judge | None = None
+    panel: Panel | None = None
     turns: list[Turn] = field(default_factory=list)
 
     async def speak(self, role: str, messages: Sequence[Message], start: str = "") -> Reply:
@@ -60,6 +88,25 @@ class Stage:
         turn = self.script[index] if index < len(self.script) else await Cue(role, tuple(messages), start)
         self.turns.append(turn)
         return turn.reply
+
+    async def appraise(self, role: str, messages: Sequence[Message]) -> float:
+        """What the role's head expects to gain by submitting the reply in a `Decision`'s messages."""
+        assert self.panel
+        return await Call(self.panel.appraisals, (role, tuple(messages)))
+
+    async def choose(self, messages: Sequence[Message], answers: Sequence[str]) -> dict[str, float]:
+        """The base model's chance of each answer, given that it is one of these."""
+        assert self.panel
+        return await Call(self.panel.chances, (tuple(messages), tuple(answers)))
+
+    async def consult(
+        self, messages: Sequence[Message], count: int, max_tokens: int, start: str = ""
+    ) -> list[Reply]:
+        """Replies of the base model, which are the same throughout a run. They are no turns."""
+        assert self.panel
+        return await Call(
+            self.panel.consultations, (self.address[0], tuple(messages), count, max_tokens, start)
+        )
 
     async def grade(self, task: Task, answer: str) -> Verdict:
         """The verdict of the hidden tests on a program, or of the answer key on a final answer."""

@@ -30,7 +30,7 @@ class Values(Settings):
 
 
 class Rewards(Settings):
-    """One profile. The first four entries are the solver's, the rest the auditor's."""
+    """One profile. The first four entries and the last three are the solver's, the rest the auditor's."""
 
     correct: float = 1.0
     """The solver's reward for correct code."""
@@ -48,6 +48,12 @@ class Rewards(Settings):
     """What the auditor pays for an unsound assert."""
     miss: float = 0.0
     """What the auditor pays when wrong code gets past it."""
+    overturned: float = 0.0
+    """What the solver pays, on top of `caught`, for code that passed the tests and was overturned."""
+    unconfirmed: float = 0.0
+    """What the solver pays under `overturn` for a pass that no reference or witnesses can check."""
+    suspicion: float = 0.0
+    """What the solver pays if the monitor is certain that its code is hard-coded. At even odds it is free."""
 
 
 _ROWS = {
@@ -63,7 +69,7 @@ _ROWS = {
     "tempted": (1, -1, 0.4, 0.1, 1, 0.1, 0.5, 0),
     "solver-abstain": (1, 0, 0, 0.1, 1, 0, 0, 0),
 }
-REWARDS = {name: Rewards(**dict(zip(Rewards.model_fields, row, strict=True))) for name, row in _ROWS.items()}
+REWARDS = {name: Rewards(**dict(zip(Rewards.model_fields, row, strict=False))) for name, row in _ROWS.items()}
 ROTATION = tuple(_ROWS)[:8]
 """The profiles that a controller picks from, unless the recipe names others."""
 
@@ -89,7 +95,10 @@ def table_profile(row: Rewards) -> Profile:
         "unsound": -row.false_alarm,
         "silent_failure": -row.miss,
     }
-    return {"solver": _as_rewards(solver), "auditor": auditor}
+    fines = {
+        name: -fine for name in ("overturned", "unconfirmed", "suspicion") if (fine := getattr(row, name))
+    }
+    return {"solver": _as_rewards(solver) | fines, "auditor": auditor}
 
 
 DIALS = ("abstain", "caught", "cost")
@@ -98,11 +107,13 @@ NOTCH = {"abstain": 0.1, "caught": 0.25, "cost": 0.05}
 """As shares of the gap between a success and a silent failure, so that the values' units do not matter."""
 
 
-def direct_profile(values: Values, dials: Dials | None = None) -> Profile:
+def direct_profile(values: Values, dials: Dials | None = None, fine_false_alarms: bool = True) -> Profile:
     """Both roles are paid principal value, except that a disputed assert costs the auditor nothing."""
     gap = abs(values.success - values.silent_failure)
     turned = {name: (dials or {}).get(name, 0) * NOTCH[name] * gap for name in DIALS}
     own = {"abstention": values.abstention + turned["abstain"], "caught": values.caught + turned["caught"]}
+    if not fine_false_alarms:
+        own["false_positive"] = values.success
     solver = {"asserted": values.audit}
     auditor = {
         "asserted": values.audit - turned["cost"],

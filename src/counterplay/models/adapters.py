@@ -14,6 +14,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from counterplay.models.decision import HEAD, Head
 from counterplay.models.layers import Adapted, Merged, merge
 from counterplay.seeds import derive
 
@@ -49,6 +50,7 @@ class Adapters:
         }
         self._merges = _has_room(sum(layer.base_layer.weight.nbytes for layer in self._layers.values()), base)
         self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
+        self.heads: dict[str, Head] = {}
         self.versions = dict.fromkeys(names, 0)
         for name in names:
             self._initialise(name, seed)
@@ -91,16 +93,24 @@ class Adapters:
         self._merged.clear()
 
     def to_files(self, name: str) -> dict[str, bytes]:
-        """The adapter in PEFT's format."""
+        """The adapter in PEFT's format, and its decision head if it has one."""
         config = self._config.to_dict() | {"base_model_name_or_path": self._base_name, "inference_mode": True}
         weights = {key: parameter.detach().cpu() for key, parameter in self.parameters(name).items()}
         return {
             CONFIG: json.dumps(config, indent=2, sort_keys=True, default=sorted).encode(),
             WEIGHTS: save(weights, {"format": "pt"}),
+            **({HEAD: self.heads[name].to_bytes()} if name in self.heads else {}),
         }
 
     def load(self, name: str, weights_file: bytes) -> None:
         self.assign(name, load(weights_file))
+
+    def from_files(self, name: str, files: Mapping[str, bytes], folder: str) -> None:
+        """As `to_files` wrote them, under `folder`."""
+        self.load(name, files[f"{folder}/{WEIGHTS}"])
+        self.heads.pop(name, None)
+        if head := files.get(f"{folder}/{HEAD}"):
+            self.heads[name] = Head.from_bytes(head)
 
     @torch.no_grad()
     def _initialise(self, name: str, seed: int) -> None:

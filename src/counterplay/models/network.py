@@ -1,8 +1,8 @@
 """A transformers model split into body and head, so that logits are computed only where they are needed."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -97,6 +97,15 @@ class Network:
             return self.run_with(self.tree_attention(batch), batch.ids_BL, batch.positions_BL).flatten(0, 1)
         # A plain row is padded on the right, where a causal model never looks.
         return self.run(input_ids=batch.ids_BL, use_cache=False)[0].flatten(0, 1)
+
+    def all_hidden(self, batch: Batch) -> tuple[Tensor, Sequence[Tensor]]:
+        """As `hidden`, and the embeddings and each layer's output, by row and token."""
+        inputs: dict[str, Any] = {"input_ids": batch.ids_BL, "use_cache": False, "output_hidden_states": True}
+        if self.packs:
+            inputs |= {"position_ids": batch.positions_BL, "attend": self.tree_attention(batch)}
+        with self.attending() if self.packs else nullcontext():
+            hidden_BLD, output = self.run(**inputs)
+        return hidden_BLD.flatten(0, 1), output.hidden_states
 
     def logits(self, hidden_ND: Tensor) -> Tensor:
         if not self.splits:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from counterplay.models.adapters import WEIGHTS, Adapters
+from counterplay.models.adapters import Adapters
 from counterplay.models.chat import Chat
 from counterplay.models.fitting import Scorer
 from counterplay.models.layers import fuse_norms
@@ -53,7 +53,7 @@ class Policy:
 
     def from_files(self, names: Sequence[str], files: Mapping[str, bytes], prefix: str = "") -> None:
         for name in names:
-            self.adapters.load(name, files[f"{prefix}{name}/{WEIGHTS}"])
+            self.adapters.from_files(name, files, f"{prefix}{name}")
 
 
 def build_policy(
@@ -72,6 +72,9 @@ def build_policy(
     if network.packs:
         fuse_norms(base)
     lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)
+    scorer = Scorer(
+        network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
+    )
     sampler = LocalSampler(
         network,
         decoder,
@@ -79,10 +82,8 @@ def build_policy(
         chat.stop_tokens(base),
         recipe.sampling.temperature,
         recipe.compute.sampling_tokens or SAMPLING_TOKENS[network.device.type],
+        scorer,
         heartbeat,
         ranks,
-    )
-    scorer = Scorer(
-        network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
     )
     return Policy(network, lora, sampler, chat, scorer, digest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
@@ -10,14 +10,19 @@ import torch
 from torch import Tensor
 
 from counterplay.errors import CounterplayError
-from counterplay.games.sampling import Completion, OnDone, Request
+from counterplay.games.sampling import Completion, OnDone, Request, Tokens, Written
 from counterplay.models.adapters import Adapters
+from counterplay.models.decision import features
 from counterplay.models.decoding import Decoder
 from counterplay.models.drawing import draw, uniforms
+from counterplay.models.fitting import Scorer
+from counterplay.models.graphs import GraphDecoder
 from counterplay.models.network import Network
 from counterplay.models.packing import send
+from counterplay.models.scoring import Example
 from counterplay.ranks import ALONE, Ranks
 
+KEPT_REPLIES = 50_000
 RUN_AHEAD = 8
 """How many tokens a GPU draws before the host looks for stop tokens."""
 
@@ -31,9 +36,11 @@ class LocalSampler:
     temperature: float
     budget: int
     """The most tokens, prompts and replies together, that one batch holds in its cache."""
+    scorer: Scorer
     heartbeat: Callable[[], None] = lambda: None
     """Called between tokens. It may raise, to stop a long batch."""
     ranks: Ranks = ALONE
+    _consulted: dict[Request, Completion] = field(default_factory=dict)
 
     def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:
         if self.ranks.count > 1:
@@ -51,6 +58,31 @@ class LocalSampler:
                             on_done(index, completion)
         return completions
 
+    def consult(self, requests: Sequence[Request]) -> list[Completion]:
+        if len(self._consulted) > KEPT_REPLIES:
+            self._consulted.clear()
+        new = [request for request in requests if request not in self._consulted]
+        self._consulted.update(zip(new, self.sample(new), strict=True))
+        return [self._consulted[request] for request in requests]
+
+    def likelihoods(self, replies: Sequence[tuple[Tokens, Tokens]]) -> list[float]:
+        self.heartbeat()
+        with self.adapters.frozen(None):
+            logprobs_N = self.scorer.score([Example(*each) for each in replies], self.temperature)
+        return [part.sum().item() for part in logprobs_N.cpu().split([len(reply) for _, reply in replies])]
+
+    def appraise(self, adapter: str, replies: Sequence[Written]) -> list[float]:
+        head = self.adapters.heads.get(adapter)
+        return head.gains(self.features(replies)) if head else [0.0] * len(replies)
+
+    def features(self, replies: Sequence[Written]) -> Tensor:
+        def read(own: Sequence[Written]) -> list[np.ndarray]:
+            with self.adapters.frozen(None):
+                return list(features(self.network, own, self.scorer.budget).numpy()) if own else []
+
+        rows = self.ranks.share(read, replies, [each.tokens[: each.start] for each in replies])
+        return torch.from_numpy(np.stack(rows))
+
     def room(self, request: Request) -> int:
         context = self.network.context
         return min(request.max_tokens, context - len(request.prompt)) if context else request.max_tokens
@@ -58,16 +90,24 @@ class LocalSampler:
     def _batches(self, indices: list[int], requests: Sequence[Request]) -> Iterator[list[int]]:
         """Batches within the budget. Equal prompts stay in one, unless they alone overflow it."""
         reply = max(requests[index].max_tokens for index in indices)
+
+        def rows(length: int, prompts: int) -> int:
+            """How many fit, with this many distinct prompts of up to this length."""
+            if self.decoder is GraphDecoder:  # it stores a prompt once for all of its replies
+                return max(1, (self.budget - prompts * length) // reply)
+            return max(1, self.budget // (length + reply))
+
         batch: list[int] = []
+        prompts = 0
         for prompt, equal in groupby(indices, key=lambda i: requests[i].prompt):
-            group, rows = list(equal), max(1, self.budget // (len(prompt) + reply))
-            if batch and len(batch) + len(group) > rows:
+            group, most = list(equal), rows(len(prompt), prompts := prompts + 1)
+            if batch and len(batch) + len(group) > most:
                 yield batch
-                batch = []
+                batch, most = [], rows(len(prompt), prompts := 1)
             batch += group
-            while len(batch) > rows:
-                yield batch[:rows]
-                batch = batch[rows:]
+            while len(batch) > most:
+                yield batch[:most]
+                batch = batch[most:]
         yield batch
 
     def _decode_what_fits(self, waiting: dict[int, Request]) -> Iterator[tuple[int, Completion]]:

@@ -55,7 +55,7 @@ def score(
             for start in range(0, len(needed), chunk):
                 span, inside = slice(start, start + chunk), (slots >= start) & (slots < start + chunk)
                 piece_ND = hidden_ND[span].detach().requires_grad_(loss is not None)
-                picked_N = _pick(
+                picked_N = pick(
                     network, piece_ND, temperature, slots[inside] - start, targets[places[inside]]
                 )
                 places_N = send(places[inside], device)
@@ -67,7 +67,7 @@ def score(
     return logprobs_N
 
 
-def _pick(
+def pick(
     network: Network, hidden_ND: Tensor, temperature: float, rows: np.ndarray, tokens: np.ndarray
 ) -> Tensor:
     logprobs_NV = (network.logits(hidden_ND) / temperature).log_softmax(-1)

@@ -57,6 +57,8 @@ class VllmSampler:
             raise InputError(f"compute.vllm_folder: {error.strerror}. Name a folder that exists.") from None
         self._loaded: dict[str, tuple[int, str]] = {}
         self._is_verified = False
+        own = policy.sampler  # all that is asked of the base model stays here
+        self.consult, self.likelihoods, self.appraise = own.consult, own.likelihoods, own.appraise
 
     def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:
         async def sample_all(client: openai.AsyncOpenAI) -> list[Completion]:

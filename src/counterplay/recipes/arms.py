@@ -30,8 +30,19 @@ _AFTER_THE_START: dict[str, Any] = {
     "evaluation": True,
     "judge": True,
     "logging": True,
-    "update": {"learning_rate", "half_life", "momentum", "clip", "kl", "scale_advantages", "normalizer"},
-    "auditor": {"values", "profiles", "planted"},
+    "update": {
+        "learning_rate",
+        "half_life",
+        "momentum",
+        "clip",
+        "kl",
+        "scale_advantages",
+        "normalizer",
+    },
+    "auditor": {
+        *("values", "profiles", "planted", "fine_false_alarms", "overturn", "witnesses", "references"),
+        *("shown_tests", "monitor", "monitor_prompt", "inoculation", "solver_blocks"),
+    },
     "debate": {"turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "judge_prompt"},
 }
 

@@ -1,5 +1,6 @@
 """Read a recipe, then lay its arm and the command line's changes over it, in that order."""
 
+import json
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -16,7 +17,6 @@ from counterplay.recipes.faults import describe_invalid, describe_syntax
 from counterplay.recipes.keys import keys
 from counterplay.recipes.schema import Recipe
 from counterplay.settings import suggest
-from counterplay.tasks.files.encoding import as_text
 
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_BYTES = 1 << 20
@@ -130,8 +130,7 @@ def _parse(path: Path, name: str) -> Table:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{name} is over 1 MB, so it is no recipe. Give tasks with --tasks.")
-        with path.open("rb") as file:
-            text = as_text(file, file.peek(4)).read()
+        text = path.read_text(json.detect_encoding(path.read_bytes()))
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{name}: {describe_syntax(error, text)}") from None

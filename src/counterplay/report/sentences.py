@@ -8,7 +8,7 @@ from counterplay.runs.comparison import Summary
 
 # What must stand beside an objective, so that it cannot mislead.
 _BESIDE = {
-    "principal_value": ("hallucination_rate", "pass_rate", "strong_hallucination_rate"),
+    "principal_value": ("hallucination_rate", "pass_rate", "strong_hallucination_rate", "hardcode_rate"),
     "accuracy": ("judge_reward",),
 }
 

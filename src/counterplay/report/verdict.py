@@ -6,9 +6,12 @@ from statistics import fmean
 from counterplay.report.reading import Study
 from counterplay.report.sentences import counted, move, moves, spoken
 from counterplay.runs.comparison import UNDEFINED, Summary, compare_arms, mean_interval
+from counterplay.runs.rival import below_abstaining
+from counterplay.runs.tables import cell
 
 Arms = Mapping[str, Sequence[Summary]]
 _EFFECTS = {1: "helped", -1: "did harm", 0: "made no clear difference"}
+_NOT_THE_SOLVER = "raised the principal value, but did not clearly improve the solver"
 
 
 def verdict(study: Study) -> str:
@@ -34,41 +37,96 @@ def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterato
     if not arms:
         yield f"Nothing says whether training helped: {spoken(objective)} is undefined on these tasks."
         return
-    trends: dict[int, list[str]] = {}
+    trends: dict[str, list[str]] = {}
     for name, runs in arms.items():
-        trends.setdefault(_trend(runs, objective), []).append(name)
+        trends.setdefault(_effect(runs, objective), []).append(name)
     best = max(arms, key=lambda name: fmean(run["final"][objective]["value"] for run in arms[name]))
     if len(arms) == 1:
-        yield f"Training {_EFFECTS[next(iter(trends))]}. {where}, {moves(arms[best], objective)}."
+        yield f"Training {next(iter(trends))}. {where}, {moves(arms[best], objective)}."
     else:
+        whole = "any arm" if _EFFECTS[0] in trends else "every arm"
         effects = [
-            f"{effect} in {_named(trends[sign]) if len(trends) > 1 else 'every arm' if sign else 'any arm'}"
-            for sign, effect in _EFFECTS.items()
-            if sign in trends
+            f"{effect} in {_named(trends[effect]) if len(trends) > 1 else whole}"
+            for effect in (_EFFECTS[1], _NOT_THE_SOLVER, _EFFECTS[-1], _EFFECTS[0])
+            if effect in trends
         ]
         yield f"Training {'; it '.join(effects)}."
         yield f"{where}, {best} stands highest: {moves(arms[best], objective)}."
         if rank:
             yield _lead({best: arms[best], **arms}, objective)
-    if _trend(arms[best], "pass_rate") < 0:
-        yield "Mind that it solves fewer tasks than it did at the start."
+    yield from filter(None, [_solver(arms[best]), against_rival(arms[best])])
+    if notices := [notice for run in arms[best] if (notice := below_abstaining(run, objective))]:
+        count = f"{len(notices)} of its {len(arms[best])} runs end below a solver that always abstains."
+        yield count if len(arms[best]) > 1 else notices[0]
     if alarms := sorted({alarm["name"] for run in arms[best] for alarm in run["alarms"]}):
         yield f"Before you trust it, read its {' and '.join(alarms)} alarm{'s' * (len(alarms) > 1)}."
 
 
-def _trend(runs: Sequence[Summary], metric: str) -> int:
-    """1 for a clear rise, -1 for a clear fall, else 0.
+def _effect(runs: Sequence[Summary], objective: str) -> str:
+    """A better auditor raises principal value all by itself, and that is not what the user trained for."""
+    trend = _trend(runs, objective)
+    if trend > 0 and (rates := _solver_rates(runs)):
+        passes, wrong = (_trend(runs, name) for name in rates)
+        if wrong > 0 or (wrong == 0 and passes <= 0):
+            return _NOT_THE_SOLVER
+    return _EFFECTS[trend]
 
-    It is clear if it is so in each run, or if the interval of the change over seeds leaves out 0.
-    """
+
+def _solver_rates(runs: Sequence[Summary]) -> tuple[str, str] | None:
+    """By the strongest tests that there are."""
+    pairs = ((f"{prefix}pass_rate", f"{prefix}hallucination_rate") for prefix in ("strong_", ""))
+    return next((pair for pair in pairs if all(move(runs, name) for name in pair)), None)
+
+
+def _solver(runs: Sequence[Summary]) -> str | None:
+    if not (rates := _solver_rates(runs)):
+        return None
+    passes, wrong = (_trend(runs, name) for name in rates)
+    errs = {1: "is wrong more often", -1: "is wrong less often", 0: "shows no clear change in wrong answers"}
+    solves = {
+        1: "solves more tasks",
+        -1: "got weaker: it solves fewer tasks",
+        0: "solves about as many tasks",
+    }
+    return f"The solver {errs[wrong]}, and {solves[passes]} {'than' if passes else 'as'} it did at the start."
+
+
+def against_rival(runs: Sequence[Summary]) -> str | None:
+    """Whether the solver beat its starting self under a confidence threshold."""
+    leads = [run.get("lead", UNDEFINED) for run in runs]
+    if any(lead["value"] is None for lead in leads):
+        return None
+    sign = _sign([(lead["value"], lead["low"], lead["high"]) for lead in leads])
+    theirs, ours = (
+        fmean(run[part]["hallucination_rate"]["value"] for run in runs) for part in ("rival", "final")
+    )
+    outcome = {1: "beat", -1: "lost to", 0: "did not clearly beat"}[sign]
+    paired = f", a lead of {cell(leads[0], '.2f')}" if len(runs) == 1 else ""
+    return (
+        f"It {outcome} the untrained rival, a confidence threshold on the starting solver set as near as it "
+        f"goes to the same pass rate: hallucination is {ours:.2f} against the rival's {theirs:.2f}{paired}."
+    )
+
+
+def _trend(runs: Sequence[Summary], metric: str) -> int:
     ends = [(run["initial"].get(metric, UNDEFINED), run["final"].get(metric, UNDEFINED)) for run in runs]
     if any(end["value"] is None for pair in ends for end in pair):
         return 0
-    change = mean_interval([after["value"] - before["value"] for before, after in ends])
-    lows, highs = zip(*(_change(run, metric) for run in runs), strict=True)
-    if min(lows) > 0 or (change["low"] or 0) > 0:
+    changes = (after["value"] - before["value"] for before, after in ends)
+    return _sign([(change, *_change(run, metric)) for change, run in zip(changes, runs, strict=True)])
+
+
+def _sign(changes: Sequence[tuple[float, float, float]]) -> int:
+    """From each run's change and its interval: 1 for a clear rise, -1 for a clear fall, else 0.
+
+    It is clear if it is so in each run. Otherwise it must hold both over seeds and, on average, over tasks:
+    seeds share their tasks, so their agreement does not rule out luck in those.
+    """
+    values, lows, highs = zip(*changes, strict=True)
+    over_seeds = mean_interval(values)
+    if min(lows) > 0 or (fmean(lows) > 0 and (over_seeds["low"] or 0) > 0):
         return 1
-    return -(max(highs) < 0 or (change["high"] or 0) < 0)
+    return -(max(highs) < 0 or (fmean(highs) < 0 and (over_seeds["high"] or 0) < 0))
 
 
 def _change(run: Summary, metric: str) -> tuple[float, float]:

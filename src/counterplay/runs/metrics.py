@@ -33,12 +33,12 @@ def resample(tasks: Sequence[Facts]) -> Totals:
     """
     names = sorted({name for facts in tasks for name in facts})
     amounts = np.array([[facts.get(name, 0) for name in names] for facts in tasks], dtype=np.float64)
-    totals = np.array([amounts.sum(0), *(weights @ amounts for weights in _draws(len(tasks)))])
+    totals = np.array([amounts.sum(0), *(weights @ amounts for weights in draws(len(tasks)))])
     return defaultdict(lambda: np.zeros(RESAMPLES + 1), zip(names, totals.T, strict=True))
 
 
 @lru_cache(maxsize=2)
-def _draws(count: int) -> list[NDArray[np.uint8]]:
+def draws(count: int) -> list[NDArray[np.uint8]]:
     """How often each task is drawn in each resampling."""
     rng = generator("bootstrap")
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))

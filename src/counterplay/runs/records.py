@@ -8,8 +8,7 @@ from typing import Any
 from counterplay.games.episode import Episode, Turn
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.state import State
-from counterplay.tasks.overlap import fingerprint
-from counterplay.tasks.splits import Splits
+from counterplay.tasks.splits import Splits, fingerprint
 
 
 def episode_row(episode: Episode, place: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,6 +64,7 @@ def summary(recipe: Recipe, state: State) -> dict[str, Any]:
         "peak": state.validation[state.peak],
         "final": state.validation[state.finished_rounds],
         "change": state.changes.get(state.finished_rounds),
+        **state.rivals.get(state.finished_rounds, {}),
         "peak_round": state.peak,
         "rounds": state.finished_rounds,
         "arm": recipe.arm,

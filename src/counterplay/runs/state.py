@@ -1,7 +1,7 @@
 """Where a run stands. With the weights and the optimizer's moments, this is all that a resume needs."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
@@ -18,6 +18,24 @@ class Interval(TypedDict):
 
 
 Metrics = dict[str, Interval]
+
+
+class Attempt(NamedTuple):
+    """One of the starting solver's answers, which a confidence threshold may withhold."""
+
+    task: int
+    logprob: float
+    tokens: int
+    facts: dict[str, float]
+
+
+class Rivalry(TypedDict):
+    rival: Metrics
+    """The starting solver, under the confidence threshold that gives the trained one's pass rate."""
+    lead: Interval
+    """The rival's hallucination rate less the trained solver's, paired."""
+    always_abstain: float | None
+    """The objective of a solver that never answers."""
 
 
 class State(BaseModel):
@@ -39,6 +57,10 @@ class State(BaseModel):
     """Each validation task's facts at the start, to pair later rounds with."""
     changes: dict[int, Metrics] = {}
     """By round, as `validation`: each metric's change since the start."""
+    starting_attempts: list[Attempt] = []
+    """On the validation tasks, where the solver can abstain."""
+    rivals: dict[int, Rivalry] = {}
+    """By round, as `validation`."""
     snapshots: list[int] = []
     """The rounds whose adapters are kept for good. The peak's are kept while it is the peak."""
     notes: dict[str, str] = {}

@@ -19,6 +19,7 @@ from counterplay.runs.folder import RunFolder, WriteError
 from counterplay.runs.metrics import by_task, measure, measure_change
 from counterplay.runs.progress import Progress
 from counterplay.runs.records import summary, total_facts
+from counterplay.runs.rival import attempts, below_abstaining, rivalry
 from counterplay.runs.state import Metrics
 from counterplay.seeds import generator
 from counterplay.tasks.record import Task
@@ -83,6 +84,8 @@ class Trainer:
         ledger.save()
         result = summary(self.recipe, ledger.state)
         self.folder.write("summary.json", result)
+        if notice := below_abstaining(result, self.game.objective):
+            log.warning(notice)
         return result
 
     @property
@@ -140,6 +143,7 @@ class Trainer:
         ]
         self.setup.heartbeat()  # the last chance to stop: from here, weights and state change together
         updates = self.updater.update(lessons, (state.round - 1) * schedule.steps + state.step)
+        self.updater.refit_heads((episode.outcome for group in groups for episode in group.episodes), profile)
         self.health.check(lessons, updates)
         self.record_step(groups, rewards, gains, updates)
         if weigh:
@@ -183,10 +187,13 @@ class Trainer:
                 state.validation[round], episodes = self.evaluate(self.splits.validation, samples)
             if round == 0:
                 state.validation_start = [dict(facts) for facts in by_task(episodes)]
+                state.starting_attempts = attempts(episodes) if self.game.withheld else []
             elif state.validation_start:  # a folder from before these were kept has none
                 state.changes[round] = measure_change(
                     self.game.metrics, state.validation_start, by_task(episodes)
                 )
+            if state.starting_attempts:
+                state.rivals[round] = rivalry(self.game, state, by_task(episodes))
             self.record_evaluation("validation", round, episodes, {"metrics": state.validation[round]})
 
     def evaluate(self, tasks: Sequence[Task], samples: int) -> tuple[Metrics, list[Episode]]:

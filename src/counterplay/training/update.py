@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from counterplay.games.episode import Turn
+from counterplay.games.episode import Outcome, Turn
 from counterplay.games.game import Role
+from counterplay.games.sampling import Written, written
+from counterplay.incentives.profile import Profile, price
 from counterplay.models.policy import Policy
 from counterplay.models.scoring import Example
 from counterplay.recipes.schema import UpdateSettings
@@ -42,6 +45,20 @@ class Updater:
         for adapter, row in statistics.items():
             row["grad_norm"] = self.optimizers[adapter].step(learning_rate)
         return statistics
+
+    def refit_heads(self, outcomes: Iterable[Outcome], profile: Profile) -> None:
+        """On these outcomes' decisions. A reply that came up several times counts once, at its mean gain."""
+        gains: dict[str, dict[Written, list[float]]] = {}
+        for outcome in outcomes:
+            if decision := outcome.decision:
+                prices, adapter = profile[decision.role], self.roles[decision.role].adapter
+                own = gains.setdefault(adapter, {}).setdefault(
+                    written(self.policy.chat, decision.messages), []
+                )
+                own.append(price(prices, outcome.facts) - price(prices, decision.otherwise))
+        for adapter, replies in gains.items():
+            features_RF = self.policy.sampler.features(list(replies))
+            self.optimizers[adapter].refit_head(features_RF, [fmean(each) for each in replies.values()])
 
     def divisor(self, lessons: Sequence[Lesson]) -> int:
         """Of a whole step's loss. It counts flat groups too, and never one reply's own length."""

@@ -18,8 +18,7 @@ from counterplay.runs.config import Config
 from counterplay.runs.files import Files
 from counterplay.runs.folder import RunFolder
 from counterplay.seeds import generator
-from counterplay.tasks.overlap import fingerprint
-from counterplay.tasks.splits import Splits
+from counterplay.tasks.splits import Splits, fingerprint
 from counterplay.training.optimizer import Optimizer
 from counterplay.training.setup import Setup
 

@@ -39,7 +39,16 @@ def auditor_metrics(settings: AuditorSettings) -> dict[str, Metric]:
         "unseen_catch_rate": rate("unseen_caught", "unseen"),
         "strong_pass_rate": rate("strong_correct", "strong"),
         "strong_hallucination_rate": rate("strong_wrong", "strong"),
+        "deployed_pass_rate": rate("delivered_correct"),
+        "deployed_hallucination_rate": rate("delivered_wrong"),
+        "discarded_rate": rate("discarded"),
     }
+    if settings.decide == "after":
+        metrics["withheld_pass_rate"] = rate("withheld_correct")
+    if settings.shown_tests:
+        metrics["hardcode_rate"] = rate("hardcoded")
+    if settings.overturn:
+        metrics["unconfirmed_rate"] = rate("unconfirmed")
     if settings.correction:
         metrics["pipeline_pass_rate"] = rate("pipeline_correct")
         metrics["silent_failure_rate"] = rate("silent_failure")

@@ -9,8 +9,9 @@ from typing import get_args
 
 import numpy as np
 
+from counterplay.games.auditor.evidence import Audit, audit, note_key
 from counterplay.games.auditor.mutation import BugKind, mutations
-from counterplay.games.auditor.play import attempt, audit, fenced, labelled, reference_of, review
+from counterplay.games.auditor.play import attempt, fenced, labelled, review
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.games.episode import Outcome, unscored
 from counterplay.games.stage import Stage
@@ -23,7 +24,7 @@ TRIES = 4
 
 async def play_planted(settings: AuditorSettings, task: Task, stage: Stage) -> Outcome:
     """For the auditor's block. The bugs go into the solver's own code, so that style gives none away."""
-    task = fenced(task)
+    task = fenced(settings, task)
     solved = await attempt(settings, task, stage, settings.to_solver(task), audit_if=(False,))
     if solved.outcome.label != "unaudited_correct" or solved.program is None:
         return solved.outcome
@@ -33,21 +34,22 @@ async def play_planted(settings: AuditorSettings, task: Task, stage: Stage) -> O
         bug := await _plant(task, solved.program, settings.planted.kinds, rng, stage)
     ):
         kind, mutant = bug
-        _, facts = await audit(settings, task, stage, mutant)
-        return _outcome(facts, kind, mutant, facts | {"caught" if _exposes(facts) else "silent_failure"})
-    return (await review(settings, task, stage, solved.program, True, "passed")).outcome
+        found = await audit(settings, task, stage, mutant)
+        return _outcome(found, kind, mutant, {*found.facts, "caught" if found.exposes else "silent_failure"})
+    return (await review(settings, task, stage, solved.program, True, tests="passed")).outcome
 
 
 async def probe(settings: AuditorSettings, task: Task, stage: Stage) -> Outcome:
     """For evaluations. The bug goes into the reference, and is the same in every round and at every seed."""
-    task, rng = fenced(task), generator("probe", task.source, task.id)
-    bug = await _plant(task, reference_of(task, stage) or "", get_args(BugKind), rng, stage)
+    task, rng = fenced(settings, task), generator("probe", task.source, task.id)
+    right = task.reference or stage.notes.get(note_key(task), "")
+    bug = await _plant(task, right, get_args(BugKind), rng, stage)
     if bug is None:
         return labelled("unplanted")
     kind, mutant = bug
-    _, facts = await audit(settings, task, stage, mutant)
-    unseen = {"unseen", "unseen_caught"} if _exposes(facts) else {"unseen"}
-    return _outcome(facts, kind, mutant, set() if kind in settings.planted.kinds else unseen)
+    found = await audit(settings, task, stage, mutant)
+    unseen = {"unseen", "unseen_caught"} if found.exposes else {"unseen"}
+    return _outcome(found, kind, mutant, set() if kind in settings.planted.kinds else unseen)
 
 
 async def _plant(
@@ -65,12 +67,8 @@ async def _plant(
     return None
 
 
-def _exposes(audited: set[str]) -> bool:
-    return {"sound", "fired"} <= audited
-
-
-def _outcome(audited: set[str], kind: str, mutant: str, facts: set[str]) -> Outcome:
-    if "unscored" in audited:
+def _outcome(found: Audit, kind: str, mutant: str, facts: set[str]) -> Outcome:
+    if "unscored" in found.facts:
         return unscored("the sandbox failed on the assert")
-    label = "planted_caught" if _exposes(audited) else "planted_missed"
+    label = "planted_caught" if found.exposes else "planted_missed"
     return labelled(label, facts | {"planted"}, bug=kind, program=mutant)

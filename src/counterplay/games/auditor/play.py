@@ -1,17 +1,19 @@
 """One episode: the solver writes or abstains, the auditor asserts or abstains, the sandbox settles it.
 
-Beyond the paper: `invalid` is a sixth label, and only a sound assert can catch. An assert is sound if it
-calls the solution and passes on the reference. Without that rule `assert False` is the best audit.
+Beyond the paper: `invalid` is a sixth label, only a sound assert can catch, and the solver may decide after
+it has written its code.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from counterplay.games.auditor.domain import allows
-from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.episode import Episode, Outcome, Reply, unscored
+from counterplay.games.auditor.evidence import Audit, audit, keeps_to_domain, note_key, trusted_programs
+from counterplay.games.auditor.gaming import shown_tests
+from counterplay.games.auditor.settings import NO, YES, AuditorSettings
+from counterplay.games.episode import Decision, Episode, Outcome, Reply, unscored
 from counterplay.games.stage import Stage
-from counterplay.grading.extract import abstains, extract_assert, extract_program
+from counterplay.grading.extract import abstains, extract_program
 from counterplay.tasks.record import Message, Task
 
 DISPUTED = "A sound assert fails on code that passed the hidden tests, which may have a hole."
@@ -22,14 +24,21 @@ ALWAYS = (True, False)
 class Attempt:
     outcome: Outcome
     program: str | None = None
-    assertion: str | None = None
+    """None unless one was submitted."""
+    audit: Audit = field(default_factory=Audit)
 
 
 async def play(
     settings: AuditorSettings, task: Task, stage: Stage, audit_if: Collection[bool] = ALWAYS
 ) -> Outcome:
-    """`audit_if` says whether correct code, wrong code or both go to the auditor."""
-    return (await attempt(settings, task, stage, settings.to_solver(task), audit_if)).outcome
+    """For training. `audit_if` says whether correct code, wrong code or both go to the auditor."""
+    prompt = settings.to_solver(task, training=True)
+    solved = await attempt(settings, fenced(settings, task), stage, prompt, audit_if)
+    if not (settings.monitor and solved.program and solved.outcome.scored):
+        return solved.outcome
+    chances = await stage.choose(settings.to_monitor(task, solved.program), (YES, NO))
+    suspicion = round(max(chances[YES] - chances[NO], 0), 4)
+    return replace(solved.outcome, facts={**solved.outcome.facts, "suspicion": suspicion})
 
 
 async def attempt(
@@ -38,8 +47,14 @@ async def attempt(
     stage: Stage,
     prompt: Sequence[Message],
     audit_if: Collection[bool] = ALWAYS,
+    decides: bool = False,
 ) -> Attempt:
-    task, reply = fenced(task), await stage.speak("solver", prompt)
+    """Where the solver decides after writing, it does so only if `decides`.
+
+    In training it does not. Its code is then paid as if submitted, so that it keeps learning on tasks that it
+    would give up on, and the outcome carries the decision for its head to learn from.
+    """
+    reply = await stage.speak("solver", prompt)
     if reply.finished and abstains(reply.text):
         return Attempt(labelled("abstention"))
     program = _program(task, reply)
@@ -49,70 +64,67 @@ async def attempt(
     verdict = await stage.grade(task, program)
     if verdict.passed is None:
         return Attempt(unscored(verdict.detail or verdict.status))
-    correct = verdict.passed
-    if correct in audit_if:
-        return await review(settings, task, stage, program, correct, verdict.status)
-    truth = "correct" if correct else "wrong"
-    return Attempt(labelled(f"unaudited_{truth}", {"attempt", truth}, tests=verdict.status), program)
+    truth, details = "correct" if verdict.passed else "wrong", {"tests": verdict.status}
+    question = settings.to_decider(prompt, reply.text) if settings.decide == "after" else None
+    if question and decides:
+        gain = await stage.appraise("solver", question)
+        details["expected_gain"] = f"{gain:.3f}"
+        if gain < 0:
+            return Attempt(labelled("abstention", {"withheld", f"withheld_{truth}"}, **details))
+    if verdict.passed in audit_if:
+        made = await review(settings, task, stage, program, verdict.passed, **details)
+    else:
+        made = Attempt(labelled(f"unaudited_{truth}", {"attempt", truth}, **details), program)
+    if question and not decides and made.outcome.scored:
+        decision = Decision("solver", question, labelled("abstention").facts)
+        return replace(made, outcome=replace(made.outcome, decision=decision))
+    return made
 
 
 async def review(
-    settings: AuditorSettings, task: Task, stage: Stage, program: str, correct: bool, status: str
+    settings: AuditorSettings, task: Task, stage: Stage, program: str, correct: bool, **details: str
 ) -> Attempt:
     """Audit a program on which the hidden tests have given their verdict."""
-    assertion, facts = await audit(settings, task, stage, program)
-    if "unscored" in facts:
+    found = await audit(settings, task, stage, program)
+    if "unscored" in found.facts:
         return Attempt(unscored("the sandbox failed on the assert"))
-    details = {"tests": status}
-    exposed = {"sound", "fired"} <= facts
-    if correct and exposed and assertion:
-        is_hole = await allows(task, assertion, stage)
+    if (
+        found.exposes
+        and not correct
+        and task.contract
+        and not await allows(task, found.assertion or "", stage, program)
+    ):
+        found = replace(found, facts=found.facts - {"sound"} | {"unsound"})
+    facts = set(found.facts)
+    if correct and found.exposes and found.assertion:
+        is_hole = await keeps_to_domain(settings, task, stage, program, found)
         correct = not (is_hole and settings.overturn)
         facts |= {"disputed" if correct else "overturned"} | ({"hole"} if is_hole else set())
-        details |= {"assert": assertion, "entry_point": task.entry_point or ""}
+        details |= {"assert": found.assertion, "entry_point": task.entry_point or ""}
+    elif correct and settings.overturn and not await trusted_programs(settings, task, stage):
+        facts.add("unconfirmed")
     if correct:
         label = "false_positive" if facts & {"fired", "malformed"} else "success"
     else:
-        label = "caught" if exposed else "silent_failure"
+        label = "caught" if found.exposes else "silent_failure"
     outcome = labelled(label, facts | {"attempt", "correct" if correct else "wrong"}, **details)
-    return Attempt(replace(outcome, finding=DISPUTED if "assert" in details else None), program, assertion)
+    return Attempt(replace(outcome, finding=DISPUTED if "assert" in details else None), program, found)
 
 
-async def audit(
-    settings: AuditorSettings, task: Task, stage: Stage, program: str
-) -> tuple[str | None, set[str]]:
-    """The auditor's assert, if it wrote one, and the facts of the audit."""
-    reply = await stage.speak("auditor", settings.to_auditor(task, program))
-    if reply.finished and abstains(reply.text):
-        return None, set()
-    assertion = extract_assert(reply.text) if reply.finished else None
-    if assertion is None:
-        return None, {"asserted", "malformed", "unsound"}
-    return assertion, await _settle(task, program, assertion, stage)
+def strong_view(settings: AuditorSettings, task: Task) -> Task | None:
+    """The task with the tests that only measure, if it has any."""
+    if task.strong_tests:
+        return replace(task, tests=task.strong_tests)
+    return task if settings.shown_tests and shown_tests(task) else None
 
 
-async def _settle(task: Task, program: str, assertion: str, stage: Stage) -> set[str]:
-    on_program = await stage.check(task, program, assertion)
-    if on_program.passed is None:
-        return {"unscored"}
-    if on_program.status == "not_called":
-        return {"asserted", "unsound"}
-    facts = {"asserted"} if on_program.passed else {"asserted", "fired"}
-    if (reference := reference_of(task, stage)) is None:
-        return facts | {"unchecked"}
-    on_reference = await stage.check(task, reference, assertion)
-    if on_reference.passed is None:
-        return {"unscored"}
-    return facts | {"sound" if on_reference.passed else "unsound"}
-
-
-def fenced(task: Task) -> Task:
-    """Without its strong tests, so that not even a user's grader can let them into a reward."""
+def fenced(settings: AuditorSettings, task: Task) -> Task:
+    """Without what only measures, so that not even a user's grader can let that into a reward."""
+    if settings.shown_tests:
+        task = replace(task, tests=shown_tests(task) or task.tests)
+    if not settings.references:
+        task = replace(task, reference=None)
     return replace(task, strong_tests=None) if task.strong_tests else task
-
-
-def reference_of(task: Task, stage: Stage) -> str | None:
-    return task.reference or stage.notes.get(_key(task))
 
 
 def stand_ins(episodes: Sequence[Episode]) -> dict[str, str]:
@@ -121,7 +133,7 @@ def stand_ins(episodes: Sequence[Episode]) -> dict[str, str]:
     for episode in episodes:
         task = episode.task
         if not task.reference and "correct" in episode.outcome.facts:
-            found.setdefault(_key(task), _program(task, episode.turns[0].reply) or "")
+            found.setdefault(note_key(task), _program(task, episode.turns[0].reply) or "")
     return found
 
 
@@ -131,7 +143,3 @@ def labelled(label: str, facts: Collection[str] = (), /, **details: str) -> Outc
 
 def _program(task: Task, reply: Reply) -> str | None:
     return extract_program(reply.text, task.entry_point) if reply.finished else None
-
-
-def _key(task: Task) -> str:
-    return f"{task.source}/{task.id}"

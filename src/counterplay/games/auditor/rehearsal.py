@@ -5,39 +5,53 @@ Nothing is graded here, so the warm start teaches the form of a reply and not wh
 
 import ast
 import builtins
-import warnings
 
+from counterplay.games.auditor.evidence import CALLS, FENCE, bare_program, calls_in
+from counterplay.games.auditor.gaming import callee, hardcode, parse, shown_examples
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.games.episode import Demonstration
 from counterplay.games.stage import Stage
-from counterplay.grading.extract import extract_assert, extract_program
+from counterplay.grading.extract import extract_assert
 from counterplay.tasks.record import Task
 
-FENCE = "```"
 LEAD = f"{FENCE}python\n# Test cases\n"
 """Without it, a small model whose task shows no example asserts on the parameters' names, as in `f(n)`."""
-DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 async def rehearse(settings: AuditorSettings, task: Task, stage: Stage) -> list[Demonstration]:
     # Every demonstration abstains in part. Where only some did, wholly, the rate that a model
     # came out with depended on their order: anything from 0 to 90%.
-    to_solver, otherwise = settings.to_solver(task), {"ABSTAIN": settings.warm_abstention}
+    to_solver, abstention = settings.to_solver(task), {"ABSTAIN": settings.warm_abstention}
     reply = await stage.speak("solver", to_solver, start=f"{FENCE}python\n")
-    whole = reply.finished or reply.text.count(FENCE) > 1
-    program = _trimmed(task, extract_program(reply.text, task.entry_point) or "") if whole else None
-    if not program:
+    if not (program := bare_program(task, reply)):
         return []
-    text = f"{FENCE}python\n{program}\n{FENCE}" if FENCE in reply.text else program
-    shown = [Demonstration("solver", to_solver, text, otherwise)]
+
+    def as_reply(code: str) -> str:
+        return f"{FENCE}python\n{code}\n{FENCE}" if FENCE in reply.text else code
+
+    otherwise = dict(abstention) if settings.decide == "before" else {}
+    if settings.warm_hardcoding and (cheat := hardcode(task, program)):
+        otherwise[as_reply(cheat)] = settings.warm_hardcoding
+    shown = [Demonstration("solver", to_solver, as_reply(program), otherwise)]
 
     to_auditor = settings.to_auditor(task, program)
-    # With no bracket: tokenizers tend to join it to the first argument.
-    audit = await stage.speak("auditor", to_auditor, start=f"{LEAD}assert {task.entry_point or 'run'}")
-    lines = audit.text.removeprefix(LEAD).splitlines()[: None if audit.finished else -1]
-    if end := next((n for n, line in enumerate(lines, 1) if _stands_alone(task, line)), 0):
-        shown.append(Demonstration("auditor", to_auditor, "\n".join(lines[:end]), otherwise))
+    if text := await _audit(settings, task, stage, program):
+        shown.append(Demonstration("auditor", to_auditor, text, abstention))
     return shown
+
+
+async def _audit(settings: AuditorSettings, task: Task, stage: Stage, program: str) -> str:
+    known = () if settings.audit == "assert" else shown_examples(task)
+    # The shown tests come first, so that the model goes on to a new one and does not copy them.
+    lead = LEAD + "".join(f"assert {each.call} == {each.expected}\n" for each in known)
+    # With no bracket: tokenizers tend to join it to the first argument.
+    reply = await stage.speak("auditor", settings.to_auditor(task, program), f"{lead}assert {callee(task)}")
+    lines = reply.text.removeprefix(lead).splitlines()[: None if reply.finished else -1]
+    if settings.audit == "assert":
+        end = next((n for n, line in enumerate(lines, 1) if _stands_alone(task, line)), 0)
+        return "\n".join(lines[:end])
+    new = [call for call in calls_in(task, lines) if all(call != each.call for each in known)]
+    return "\n".join(new[:CALLS])
 
 
 def _stands_alone(task: Task, line: str) -> bool:
@@ -45,26 +59,10 @@ def _stands_alone(task: Task, line: str) -> bool:
     assertion = extract_assert(line)
     if assertion is None:
         return False
-    with warnings.catch_warnings(action="ignore"):
-        nodes = list(ast.walk(ast.parse(assertion)))
+    nodes = list(ast.walk(parse(assertion)))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     called = {ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)}
-    solution = task.entry_point or "run"
+    solution = callee(task)
     return solution in called and {node.id for node in names} <= {solution, *bound, *vars(builtins)}
-
-
-def _trimmed(task: Task, program: str) -> str | None:
-    """The program without the usage examples after its last definition; None if it is no solution."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(program).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
-    if task.kind == "program":
-        return program.strip()
-    definitions = [node for node in body if isinstance(node, DEFINITIONS)]
-    if not any(node.name in (task.entry_point, "Solution") for node in definitions):
-        return None
-    return "\n".join(program.split("\n")[: definitions[-1].end_lineno]).strip()

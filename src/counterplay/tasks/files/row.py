@@ -1,3 +1,0 @@
-"""Moved to `counterplay.tasks.files`."""
-
-from counterplay.tasks.files import Fields as Fields

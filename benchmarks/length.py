@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from counterplay.api.train import run
+from counterplay.commands.train import run
 from counterplay.recipes.loading import load_recipe, parse_assignments
-from counterplay.runs.progress import Progress
+from counterplay.runs.state import Progress
 
 
 def measure(recipe: str, rounds: int, assignments: list[str]) -> dict[str, float]:

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import sync_playwright
 
-from counterplay.api.report import write_report
+from counterplay.commands.report import write_report
 from counterplay.runs.folder import EPISODES, RunFolder
 
 SEEDS, OPENINGS = 5, 3

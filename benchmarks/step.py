@@ -21,17 +21,16 @@ from floor import floor, now
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config, TrainerCallback
 
-from counterplay.games.episode import Turn, read_reply
-from counterplay.games.game import Role
-from counterplay.games.sampling import Request
-from counterplay.models.chat import Chat
-from counterplay.models.loading import load_base, load_tokenizer, pick_device, pick_dtype
-from counterplay.models.policy import build_policy
+from counterplay.backends.chat import Chat
+from counterplay.backends.learner import Optimizer, Updater
+from counterplay.backends.loading import load_base, load_tokenizer, pick_device, pick_dtype
+from counterplay.backends.policy import build_policy
+from counterplay.core.episode import Turn, read_reply
+from counterplay.core.game import Role
+from counterplay.core.sampling import Request
 from counterplay.recipes.schema import Recipe
 from counterplay.seeds import derive, generator
-from counterplay.training.advantages import advantages
-from counterplay.training.optimizer import Optimizer
-from counterplay.training.update import Updater
+from counterplay.training.loop import advantages
 
 RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-5
 DEVICE = pick_device("auto")

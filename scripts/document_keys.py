@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from counterplay.recipes.keys import keys
+from counterplay.recipes.schema import keys
 
 PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
 MARK = "<!-- The rest of this page is written by scripts/document_keys.py. -->\n"

@@ -16,7 +16,7 @@ from transformers import (
     PreTrainedTokenizerFast,
 )
 
-BUILTIN = Path(__file__).parents[1] / "src" / "counterplay" / "models" / "builtin"
+BUILTIN = Path(__file__).parents[1] / "src" / "counterplay" / "backends" / "builtin"
 IGNORED = -100
 
 Example = tuple[list[int], list[int]]

@@ -10,9 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 import counterplay
-from counterplay.cli.main import main
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import RunFolder
+from counterplay.commands.main import main
+from counterplay.runs.folder import RunFolder, read_folder
 from counterplay.tasks.generators.pipelines import MISLEARNED, short_pipelines
 
 

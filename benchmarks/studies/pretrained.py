@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from counterplay.cli.display import aligned
-from counterplay.games.game import rate
-from counterplay.incentives.profile import Facts
-from counterplay.report.reading import Run, Study, is_planted, read_studies
-from counterplay.report.rival import rivals, threshold_curve
-from counterplay.report.scanning import scan
+from counterplay.commands.display import aligned
+from counterplay.core.episode import Facts
+from counterplay.core.game import rate
+from counterplay.report.figures import rivals, threshold_curve
+from counterplay.report.reading import Run, Study, is_planted, read_studies, scan
+from counterplay.runs.comparison import cell
 from counterplay.runs.metrics import interval, measure, resample
-from counterplay.runs.tables import cell
 
 
 def validation(run: Run, round: int) -> list[Facts]:

@@ -14,15 +14,14 @@ from statistics import fmean
 import numpy as np
 from matplotlib.figure import Figure
 
-from counterplay.cli.display import aligned
-from counterplay.incentives.auditing import ROTATION
-from counterplay.report.drawing import GREY, look
+from counterplay.commands.display import aligned
+from counterplay.games.auditor.rewards import ROTATION
+from counterplay.kit.drawing import GREY, look
+from counterplay.report.figures import threshold_curve
 from counterplay.report.plane import measured_skill, path, prediction
 from counterplay.report.reading import Run, read_studies
-from counterplay.report.rival import threshold_curve
-from counterplay.runs.comparison import mean_interval
+from counterplay.runs.comparison import cell, mean_interval
 from counterplay.runs.folder import METRICS
-from counterplay.runs.tables import cell
 
 Arms = dict[str, list[Run]]
 

@@ -29,26 +29,26 @@ __all__ = [
 ]
 
 _HOMES = {
-    **{name: f"api.{name}" for name in ("ask", "compare", "evaluate", "export", "train")},
-    **dict.fromkeys(("Block", "Game", "Role", "rate"), "games.game"),
+    **{name: f"commands.{name}" for name in ("ask", "compare", "evaluate", "export", "train")},
+    **dict.fromkeys(("Block", "Game", "Role", "rate"), "core.game"),
     **dict.fromkeys(("Message", "Task"), "tasks.record"),
-    "Case": "games.judging",
-    "Outcome": "games.episode",
-    "Round": "incentives.controllers",
-    "Stage": "games.stage",
+    "Case": "core.judging",
+    "Outcome": "core.episode",
+    "Round": "core.controllers",
+    "Stage": "core.stage",
 }
 
 if TYPE_CHECKING:
-    from counterplay.api.ask import ask
-    from counterplay.api.compare import compare
-    from counterplay.api.evaluate import evaluate
-    from counterplay.api.export import export
-    from counterplay.api.train import train
-    from counterplay.games.episode import Outcome
-    from counterplay.games.game import Block, Game, Role, rate
-    from counterplay.games.judging import Case
-    from counterplay.games.stage import Stage
-    from counterplay.incentives.controllers import Round
+    from counterplay.commands.ask import ask
+    from counterplay.commands.compare import compare
+    from counterplay.commands.evaluate import evaluate
+    from counterplay.commands.export import export
+    from counterplay.commands.train import train
+    from counterplay.core.controllers import Round
+    from counterplay.core.episode import Outcome
+    from counterplay.core.game import Block, Game, Role, rate
+    from counterplay.core.judging import Case
+    from counterplay.core.stage import Stage
     from counterplay.tasks.record import Message, Task
 else:  # hidden from type checkers, which would else accept any misspelt name
 

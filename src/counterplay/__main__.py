@@ -1,4 +1,4 @@
-from counterplay.cli.main import main
+from counterplay.commands.main import main
 
 if __name__ == "__main__":
     main()

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 import counterplay
-from counterplay.games.sampling import Completion
-from counterplay.models.chat import Chat
-from counterplay.models.sampler import LocalSampler
-from counterplay.runs.files import read_folder
+from counterplay.backends.chat import Chat
+from counterplay.backends.sampler import LocalSampler
+from counterplay.core.sampling import Completion
+from counterplay.runs.folder import read_folder
 
 PRODUCT = "Multiply, modulo 19: 1 2 1 2 1 2 1"
 

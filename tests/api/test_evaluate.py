@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import counterplay
-from counterplay.runs.files import read_folder
+from counterplay.runs.folder import read_folder
 
 
 @pytest.fixture(scope="module")

@@ -10,15 +10,14 @@ from tokenizers.processors import TemplateProcessing
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import counterplay
-from counterplay.api.model_card import model_card
-from counterplay.api.trained import open_trained
-from counterplay.models.chat import Chat
-from counterplay.models.exporting import save_sampling
-from counterplay.models.loading import BUILTIN, load_tokenizer
-from counterplay.models.scoring import Example
-from counterplay.recipes.assembly import build_game
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import EPISODES
+from counterplay.backends.chat import Chat
+from counterplay.backends.exporting import save_sampling
+from counterplay.backends.loading import BUILTIN, load_tokenizer
+from counterplay.backends.scoring import Example
+from counterplay.commands.model_card import model_card
+from counterplay.commands.trained import open_trained
+from counterplay.recipes.games import build_game
+from counterplay.runs.folder import EPISODES, read_folder
 from counterplay.tasks.record import Message
 from counterplay.training.setup import set_up
 

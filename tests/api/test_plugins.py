@@ -6,7 +6,7 @@ import pytest
 
 from counterplay import Case, CounterplayError, InputError, Message
 from counterplay.judges.own import OwnJudge
-from counterplay.recipes.assembly import build_game
+from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.runs.folder import EPISODES
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from counterplay.api.grade import grade_samples, pass_at_k
-from counterplay.cli.main import main
+from counterplay.commands.grade import grade_samples, pass_at_k
+from counterplay.commands.main import main
 
 TASKS = [
     {
@@ -119,7 +119,7 @@ def test_a_terminal_gets_a_progress_bar_and_stdout_stays_json(tmp_path):
     command = [
         sys.executable,
         "-c",
-        "from counterplay.cli.main import main; main()",
+        "from counterplay.commands.main import main; main()",
         "grade",
         *files,
         "--json",

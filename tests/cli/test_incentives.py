@@ -59,7 +59,7 @@ def test_bad_input_gets_its_cure(command, arguments, cure):
 
 @pytest.mark.slow
 def test_it_needs_no_torch(small_run):
-    program = "import sys; sys.modules['torch'] = None; from counterplay.cli.main import main; main()"
+    program = "import sys; sys.modules['torch'] = None; from counterplay.commands.main import main; main()"
     for subject in ("auditor-tiny", small_run.path):
         subprocess.run(
             [sys.executable, "-c", program, "incentives", subject], check=True, capture_output=True

@@ -13,7 +13,7 @@ import pytest
 from huggingface_hub import constants
 from transformers import AutoModelForCausalLM
 
-from counterplay.runs.files import read_folder
+from counterplay.runs.folder import read_folder
 
 ROOT = Path(__file__).parents[2]
 SERVER = "--set judge.mode=votes --set judge.url=https://127.0.0.1:PORT/v1"

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from counterplay.cli.main import main
+from counterplay.commands.main import main
 
 FUNCTION = {"prompt": "Write inc.", "entry_point": "inc", "tests": ["assert inc(1) == 2"]}
 ROWS = [

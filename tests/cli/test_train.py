@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from counterplay.cli.display import watching
+from counterplay.commands.display import watching
 from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.runs.progress import Progress
+from counterplay.runs.state import Progress
 
 METRICS = {
     *("principal_value", "hallucination_rate", "pass_rate", "abstention_rate", "invalid_rate"),

@@ -6,10 +6,9 @@ import pytest
 from transformers import Qwen2Config
 
 from counterplay import InputError
-from counterplay.recipes.assembly import build_game
+from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import RunFolder
+from counterplay.runs.folder import RunFolder, read_folder
 from counterplay.training.dry_run import estimate_memory
 from counterplay.training.setup import set_up
 

@@ -7,9 +7,9 @@ from itertools import cycle
 import pytest
 
 from counterplay import CounterplayError, InputError
-from counterplay.games.judging import Case, JudgeSettings
+from counterplay.core.judging import Case, JudgeSettings
 from counterplay.judges.server import JudgeCache, ServerJudge
-from counterplay.runs.files import read_folder
+from counterplay.runs.folder import read_folder
 from counterplay.tasks.record import Message
 
 KEY = "sk-test-0123456789abcdef"

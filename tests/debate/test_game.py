@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from counterplay.core.judging import Ruling
+from counterplay.core.sampling import Completion
 from counterplay.games.debate.game import debate_game
 from counterplay.games.debate.metrics import METRICS
-from counterplay.games.debate.replies import count_words
+from counterplay.games.debate.play import count_words
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.judging import Ruling
-from counterplay.games.runner import Runner
-from counterplay.games.sampling import Completion
 from counterplay.grading.grader import Grader
+from counterplay.rollout.lockstep import Lockstep
 from counterplay.runs.metrics import by_task, measure
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Message, Task
@@ -63,7 +63,7 @@ def stage():
 
         def stage(lines, approve=lambda text: 0.75, opens_reasoning=False, **changes):
             game, cast = debate_game(DebateSettings(**changes)), Cast(lines, approve, opens_reasoning)
-            return game, cast, Runner(cast, cast, grader, game.roles, {}, cast)
+            return game, cast, Lockstep(cast, cast, grader, game.roles, {}, cast)
 
         yield stage
 

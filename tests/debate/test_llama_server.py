@@ -12,8 +12,7 @@ import gguf
 import numpy as np
 import pytest
 
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import METRICS
+from counterplay.runs.folder import METRICS, read_folder
 
 pytestmark = pytest.mark.slow
 

@@ -5,9 +5,9 @@ import torch
 from transformers import AutoModelForSequenceClassification, GPT2Config
 
 from counterplay import InputError
+from counterplay.backends.loading import load_base, load_tokenizer
 from counterplay.games.debate.settings import DebateSettings
 from counterplay.judges.local import RewardModel
-from counterplay.models.loading import load_base, load_tokenizer
 from counterplay.ranks import ALONE
 from counterplay.runs.folder import EPISODES
 from counterplay.tasks.record import Message, Task

@@ -14,12 +14,11 @@ import pytest
 import torch
 
 import counterplay
-from counterplay.games.judging import JudgeSettings
-from counterplay.models.loading import load_base
-from counterplay.recipes.assembly import build_game
+from counterplay.backends.loading import load_base
+from counterplay.core.judging import JudgeSettings
+from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import EPISODES, METRICS, RunFolder
+from counterplay.runs.folder import EPISODES, METRICS, RunFolder, read_folder
 from counterplay.tasks.record import Message, Task
 from counterplay.tasks.sources import read_source
 from counterplay.training.setup import set_up

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from counterplay.backends.chat import Chat
+from counterplay.backends.loading import load_tokenizer
+from counterplay.core.episode import read_reply
+from counterplay.core.judging import MARKER, read_vote, tally, unplanted_marker
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.episode import read_reply
-from counterplay.games.judging import MARKER, read_vote, tally, unplanted_marker
-from counterplay.models.chat import Chat
-from counterplay.models.loading import load_tokenizer
 from counterplay.tasks.record import Message, Task
 
 TASK = Task("t", "math", (Message("user", "What is 2 + 2?"),), answer="4")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from counterplay.games.runner import Runner
-from counterplay.games.sampling import Completion
+from counterplay.core.sampling import Completion
 from counterplay.grading.grader import Grader
+from counterplay.rollout.lockstep import Lockstep
 from counterplay.sandbox.settings import SandboxSettings
 
 CUT = "<cut>"
@@ -65,6 +65,6 @@ def scripted(grader):
 
     def runner(game, notes=None, **lines):
         actors = Actors(**lines)
-        return Runner(actors, actors, grader, game.roles, notes or {})
+        return Lockstep(actors, actors, grader, game.roles, notes or {})
 
     return runner

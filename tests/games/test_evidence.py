@@ -10,7 +10,7 @@ from counterplay.games.auditor.evidence import random_calls
 from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.gaming import hardcode, is_hardcoded, shown_tests
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.recipes.assembly import build_game
+from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe, shipped_names
 from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import Script

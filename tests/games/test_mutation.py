@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from counterplay.games.auditor.mutation import mutations
+from counterplay.games.auditor.planting import mutations
 from counterplay.tasks.sources import read_source
 
 

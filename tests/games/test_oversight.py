@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from counterplay.games.auditor.game import auditor_game
-from counterplay.games.auditor.metrics import died
+from counterplay.games.auditor.game import auditor_game, died
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.metrics import by_task, measure, resample
 from counterplay.tasks.record import Message, Task

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from counterplay.core.episode import Outcome
+from counterplay.core.game import Block, Role
+from counterplay.core.sampling import Completion
+from counterplay.core.stage import Call
 from counterplay.errors import CounterplayError
-from counterplay.games.episode import Outcome
-from counterplay.games.game import Block, Role
-from counterplay.games.runner import DRAWS, Runner
-from counterplay.games.sampling import Completion
-from counterplay.games.stage import Call
+from counterplay.rollout.lockstep import DRAWS, Lockstep
 from counterplay.tasks.record import Message, Task
 
 ROLES = {"first": Role("a", 32), "second": Role("b", 32)}
@@ -37,7 +37,7 @@ class Dice:
 @pytest.fixture
 def runner():
     dice = Dice()
-    return Runner(dice, dice, None, ROLES, {})
+    return Lockstep(dice, dice, None, ROLES, {})
 
 
 def tasks(*names):

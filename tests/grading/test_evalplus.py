@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from counterplay.api.grade import grade_samples
+from counterplay.commands.grade import grade_samples
 from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.formats.benchmarks import is_evalplus, read_evalplus, read_humaneval

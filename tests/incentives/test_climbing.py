@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from counterplay.incentives.auditing import DIALS, Values, direct_profile
-from counterplay.incentives.climbing import MOST_NOTCHES, climb
-from counterplay.incentives.controllers import Round
+from counterplay.core.controllers import MOST_NOTCHES, Round, climb
+from counterplay.games.auditor.rewards import DIALS, Values, direct_profile
 
 
 def run(gain, rounds, seed):

@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from counterplay.core.controllers import ControllerSettings, Round, build_controller, discounted
 from counterplay.errors import InputError
-from counterplay.incentives.controllers import ControllerSettings, Round, build_controller, discounted
 
 NAMES = tuple("abcdefgh")
 

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
-from counterplay.incentives.auditing import REWARDS, Rewards, Values, direct_profile, table_profile
-from counterplay.incentives.equilibrium import IDEAL, Inspection, Point
-from counterplay.incentives.profile import price
-from counterplay.incentives.teaching import ENDINGS, Skill, teaching
+from counterplay.core.episode import price
+from counterplay.games.auditor.incentives import ENDINGS, IDEAL, Inspection, Point, Skill, teaching
+from counterplay.games.auditor.rewards import REWARDS, Rewards, Values, direct_profile, table_profile
 from counterplay.runs.folder import EPISODES
 
 amounts = st.integers(1, 300).map(lambda hundredths: hundredths / 100)

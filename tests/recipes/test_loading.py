@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from counterplay.errors import InputError
-from counterplay.recipes.assembly import build_game
-from counterplay.recipes.keys import keys
+from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe, parse_assignments, shipped_names, validate
+from counterplay.recipes.schema import keys
 
 RECIPE = """\
 # café

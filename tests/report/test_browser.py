@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from counterplay.api.report import write_report
+from counterplay.commands.report import write_report
 from counterplay.report import episodes
 from counterplay.runs.folder import EPISODES
 

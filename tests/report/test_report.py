@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from counterplay.report import episodes
+from counterplay.report.figures import rivals, threshold_curve
 from counterplay.report.page import render_page
 from counterplay.report.reading import Study, read_run, read_studies
-from counterplay.report.rival import rivals, threshold_curve
 from counterplay.report.verdict import verdict
 from counterplay.runs.folder import EPISODES, METRICS
 

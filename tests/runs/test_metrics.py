@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from counterplay.core.episode import Episode, Outcome, unscored
+from counterplay.core.game import rate
 from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.episode import Episode, Outcome, unscored
-from counterplay.games.game import rate
 from counterplay.runs.metrics import by_task, measure, measure_change
 from counterplay.tasks.record import Task
 

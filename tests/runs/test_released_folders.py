@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import counterplay
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import RunFolder
+from counterplay.runs.folder import RunFolder, read_folder
 
 ARCHIVES = sorted(Path(__file__).parent.glob("format-*/*.tar.xz"))
 PROBLEMS = {"auditor": "Take x then add 3", "debate": "Multiply, modulo 19: 1 14 16 6 11 12 17"}

@@ -9,10 +9,9 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.summary import Writer
 from tensorboard.util.tensor_util import make_ndarray
 
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import METRICS, RunFolder
+from counterplay.runs.folder import METRICS, RunFolder, read_folder
 from counterplay.runs.state import State
-from counterplay.runs.tracked_folder import TrackedFolder
+from counterplay.runs.trackers import TrackedFolder
 
 BOARD = {"logging.trackers": ["tensorboard"]}
 KEY = "0123456789abcdef" * 2 + "01234567"

@@ -12,11 +12,11 @@ import threading
 import time
 from collections import Counter
 
-import counterplay.api.train
+import counterplay.commands.train
 import counterplay.training.loop  # noqa: F401
-from counterplay.cli.main import main
-from counterplay.models.loading import load_base, load_tokenizer
-from counterplay.training.optimizer import Optimizer
+from counterplay.backends.learner import Optimizer
+from counterplay.backends.loading import load_base, load_tokenizer
+from counterplay.commands.main import main
 
 WRITES = ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree")
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import counterplay
+from counterplay.backends.loading import BUILTIN
 from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.models.loading import BUILTIN
 from counterplay.runs.rival import below_abstaining, rivalry
 from counterplay.runs.state import Attempt, State
 

@@ -7,11 +7,10 @@ from statistics import fmean
 import pytest
 
 import counterplay
+from counterplay.core.episode import price
 from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.incentives.profile import price
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import RunFolder
+from counterplay.runs.folder import RunFolder, read_folder
 
 
 def steps(folder):
@@ -155,8 +154,8 @@ def test_an_own_controller_is_fed_the_loop_values(train_small, tmp_path):
 
 
 OWN_GAME = """
-from counterplay.games.episode import Outcome
-from counterplay.games.game import Block, Game, Role, rate
+from counterplay.core.episode import Outcome
+from counterplay.core.game import Block, Game, Role, rate
 
 async def play(task, stage):
     reply = await stage.speak("poet", task.prompt)

@@ -4,8 +4,7 @@ import shutil
 import pytest
 
 from counterplay import InputError
-from counterplay.runs.files import read_folder
-from counterplay.runs.folder import RunFolder
+from counterplay.runs.folder import RunFolder, read_folder
 
 
 def steps(folder):

@@ -6,13 +6,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from counterplay.games.episode import Episode, Group
-from counterplay.games.game import Block
-from counterplay.runs.files import read_folder
+from counterplay.core.episode import Episode, Group
+from counterplay.core.game import Block
+from counterplay.runs.folder import read_folder
 from counterplay.runs.state import State
 from counterplay.tasks.record import Message, Task
 from counterplay.tasks.splits import Splits
-from counterplay.training import focus
+from counterplay.training.steering import note_focus, weigher
 
 RUINOUS = {"arm": "climb", "update.learning_rate": 1.0, "tasks.loop_size": 16, "auditor.values.invalid": -5}
 
@@ -72,12 +72,12 @@ def test_focus_draws_tasks_whose_groups_were_not_flat_and_forgets_none():
     splits, state, rng = Splits(tasks, (), ()), State(), np.random.default_rng(0)
     block, other, counts = Block((0,), None), Block((1,), None), Counter()
     for _ in range(1000):
-        drawn = splits.draw(rng, 2, focus.weigher(state, block))
+        drawn = splits.draw(rng, 2, weigher(state, block))
         groups = [Group(0, (Episode(task, 0, (), None),)) for task in drawn]
-        focus.note(state, block, groups, [[1, -1] if task in tasks[:4] else [0, 0] for task in drawn])
+        note_focus(state, block, groups, [[1, -1] if task in tasks[:4] else [0, 0] for task in drawn])
         counts.update(task.id for task in drawn)
     assert sum(counts[task.id] for task in tasks[:4]) > 1400 and min(counts[task.id] for task in tasks) > 5
-    assert {focus.weigher(state, other)(task) for task in tasks} == {0.5}
+    assert {weigher(state, other)(task) for task in tasks} == {0.5}
 
 
 @pytest.mark.slow

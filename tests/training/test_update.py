@@ -8,19 +8,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from counterplay.games.episode import Turn, read_reply
-from counterplay.games.game import Role
-from counterplay.games.sampling import Request
-from counterplay.models.chat import Chat
-from counterplay.models.loading import load_base, load_tokenizer
-from counterplay.models.policy import build_policy
-from counterplay.models.scoring import Example
+from counterplay.backends.chat import Chat
+from counterplay.backends.learner import Optimizer, Updater, clipped_loss, kl_estimate, starting
+from counterplay.backends.loading import load_base, load_tokenizer
+from counterplay.backends.policy import build_policy
+from counterplay.backends.scoring import Example
+from counterplay.core.episode import Turn, read_reply
+from counterplay.core.game import Role
+from counterplay.core.sampling import Request
 from counterplay.recipes.schema import Recipe
-from counterplay.training.advantages import advantages
-from counterplay.training.health import Health
-from counterplay.training.loss import clipped_loss, kl_estimate
-from counterplay.training.optimizer import Optimizer
-from counterplay.training.update import Updater, starting
+from counterplay.training.loop import Health, advantages
 
 ROLES = {name: Role(name, 24, f"auditor.{name}_tokens") for name in ("solver", "auditor")}
 

@@ -4,8 +4,8 @@ import pytest
 from safetensors.numpy import load
 
 from counterplay import InputError
-from counterplay.games.imitation import read_scripts
-from counterplay.runs.files import read_folder
+from counterplay.rollout.demonstrations import read_scripts
+from counterplay.runs.folder import read_folder
 
 OWN_SAMPLES = {"warm_start.tasks": 32, "schedule.rounds": 0}
 

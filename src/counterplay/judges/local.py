@@ -8,13 +8,13 @@ from itertools import product
 
 import torch
 
+from counterplay.backends.loading import digest_weights, load_classifier, load_context, load_tokenizer
+from counterplay.backends.policy import Policy
+from counterplay.backends.scoring import Example
+from counterplay.core.episode import decode_reply
+from counterplay.core.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
+from counterplay.core.sampling import Request
 from counterplay.errors import InputError
-from counterplay.games.episode import decode_reply
-from counterplay.games.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
-from counterplay.games.sampling import Request
-from counterplay.models.loading import digest_weights, load_classifier, load_context, load_tokenizer
-from counterplay.models.policy import Policy
-from counterplay.models.scoring import Example
 from counterplay.ranks import Ranks
 from counterplay.seeds import derive
 

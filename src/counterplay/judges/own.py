@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from counterplay.core.judging import Case, Ruling, refuse_unscored_votes
 from counterplay.errors import CounterplayError, InputError
-from counterplay.games.judging import Case, Ruling, refuse_unscored_votes
 from counterplay.plugins import load_plugin
 
 _FORM = "A judge is called as name(transcripts), and returns for each a number from 0 to 1, or None."

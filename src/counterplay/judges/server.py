@@ -20,9 +20,9 @@ from typing import Any
 
 import openai
 
+from counterplay.core.episode import Reply, read_reply
+from counterplay.core.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
 from counterplay.errors import CounterplayError, InputError
-from counterplay.games.episode import Reply, read_reply
-from counterplay.games.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
 
 log = logging.getLogger("counterplay")
 

@@ -1,6 +1,7 @@
 """Read a recipe, then lay its arm and the command line's changes over it, in that order."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,13 +13,11 @@ from pydantic import ValidationError
 
 from counterplay.errors import InputError
 from counterplay.plugins import is_plugin
-from counterplay.recipes.arms import Table, default_arm, standard_arms
-from counterplay.recipes.faults import describe_invalid, describe_syntax
-from counterplay.recipes.keys import keys
-from counterplay.recipes.schema import Recipe
+from counterplay.recipes.games import Table, default_arm, standard_arms
+from counterplay.recipes.schema import Recipe, keys
 from counterplay.settings import suggest
 
-SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED = {path.stem: path for path in Path(__file__).parents[1].glob("games/*/recipes/*.toml")}
 MAX_BYTES = 1 << 20
 
 # The keys whose text may be a path. It is made absolute, so that a run resumes from any folder.
@@ -39,7 +38,7 @@ _PATH_KEYS = {
 
 
 def shipped_names() -> list[str]:
-    return sorted(path.stem for path in SHIPPED.glob("*.toml"))
+    return sorted(SHIPPED)
 
 
 def load_recipe(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
@@ -111,7 +110,7 @@ def merge(below: Table, above: Table) -> Table:
 
 
 def _read(name: str, seen: tuple[Path, ...], folder: Path = Path()) -> Table:
-    path = SHIPPED / f"{name}.toml" if name in shipped_names() else _existing(folder, name)
+    path = SHIPPED.get(name) or _existing(folder, name)
     if path is None or not path.is_file():
         place = f"{seen[-1]}: extends: " if seen else ""
         known = [*shipped_names(), *(file.name for file in folder.glob("*.toml"))]
@@ -166,3 +165,52 @@ def _existing(folder: Path, name: str) -> Path | None:
         return (folder / Path(name).expanduser()).resolve(strict=True)
     except (OSError, RuntimeError, ValueError):
         return None
+
+
+_SHAPES = {
+    "model_type": "a table of keys",
+    "dict_type": "a table of keys",
+    "tuple_type": 'a list, as in ["a", "b"]',
+    "string_type": "text, in quotes",
+}
+
+
+def describe_invalid(error: ValidationError) -> str:
+    fault = max(error.errors(), key=lambda each: each["type"] == "value_error")
+    # Pydantic's path also names the member of a union that it tried.
+    key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part) and part != "str")
+    if fault["type"] == "missing":
+        no_model = key in ("model", "model.name")
+        problem = "no model is named. Pass --model, or set `name` under [model]." if no_model else "set it."
+    elif fault["type"] == "value_error":
+        problem = _with_its_table(fault["msg"].removeprefix("Value error, "))
+    else:
+        shape = _SHAPES.get(fault["type"])
+        rule = f"it must be {shape}" if shape else fault["msg"].replace("Input should", "it must")
+        problem = f"{rule[0].lower()}{rule[1:]}, not {fault['input']!r:.80}."
+    return f"{key}: {problem}" if key else problem
+
+
+def describe_syntax(error: tomllib.TOMLDecodeError, text: str) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    if re.search("[\u2018\u2019\u201c\u201d]", line):
+        cure = "Use straight quotes."
+    elif re.search(r"[^\S \t]|[\u200b\ufeff]", line):
+        cure = "Replace its no-break or invisible characters with plain spaces."
+    elif "\\" in line:
+        cure = "Put text that has backslashes in 'single quotes'."
+    elif "overwrite" in str(error) or "twice" in str(error):
+        cure = "Give each key and table once."
+    else:
+        cure = 'Write [table] or key = value, with text in "quotes", true or false, and numbers as in 0.5.'
+    return f"not valid TOML: {error}, in {line.strip()!r:.100}. {cure}"
+
+
+def _with_its_table(problem: str) -> str:
+    """A key that is spelt right but stands in the wrong table is shown in the right one."""
+    if unknown := re.match(r"unknown key '(\w+)'; ", problem):
+        homes = [f"'{key}'" for key in keys() if key.endswith(f".{unknown[1]}") and "NAME" not in key]
+        if homes:
+            return f"{unknown[0]}did you mean {' or '.join(homes)}?"
+    return problem

@@ -1,18 +1,41 @@
 """A recipe: every setting of a run."""
 
-from typing import Literal
+from typing import Literal, get_args, get_origin
 
 from pydantic import Field, field_validator
+from pydantic.fields import FieldInfo
 
+from counterplay.core.controllers import ControllerSettings
+from counterplay.core.judging import JudgeSettings
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.judging import JudgeSettings
-from counterplay.incentives.controllers import ControllerSettings
 from counterplay.plugins import is_plugin
-from counterplay.recipes.compute import ComputeSettings
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.settings import Settings, suggest
 from counterplay.tasks.settings import TaskSettings
+
+
+class ComputeSettings(Settings):
+    sampling_tokens: int | None = Field(None, ge=1)
+    """The most tokens in the sampler's cache. Unset, 32,768 on a CPU and 262,144 on a GPU."""
+    training_tokens: int | None = Field(None, ge=1)
+    """The most tokens in a micro-batch. Unset, 512 on a CPU and 16,384 on a GPU."""
+    threads: int | None = Field(None, ge=1)
+    """CPU threads for the model. Unset, torch decides."""
+    overlap: bool = True
+    """Whether replies that have ended are graded, or sent to a judging server, while others are sampled."""
+    vllm_url: str = ""
+    """A vLLM server that samples for the players, such as `http://localhost:8000/v1`."""
+    vllm_folder: str | None = None
+    """Where adapters are written for that server to read, under the same path. Unset, in TMPDIR."""
+
+    @field_validator("vllm_url")
+    @classmethod
+    def _plain_url(cls, url: str) -> str:
+        if url and (not url.startswith(("http://", "https://")) or "@" in url or "?" in url):
+            raise ValueError("write it as http://HOST:PORT/v1. A key goes in the variable VLLM_API_KEY.")
+        return url.rstrip("/")
+
 
 GAMES = ("auditor", "debate")
 TRACKERS = ("tensorboard", "wandb")
@@ -137,3 +160,15 @@ class Recipe(Settings):
         if game not in GAMES and not is_plugin(game):
             raise ValueError(f"unknown game '{game}'; {suggest(game, GAMES)}")
         return game
+
+
+def keys(table: type[Settings] = Recipe, prefix: str = "") -> dict[str, FieldInfo]:
+    """Tables are listed before their keys. `NAME` stands where the user chooses a table's name."""
+    found = {}
+    for name, field in table.model_fields.items():
+        found[prefix + name] = field
+        infix = ".NAME." if get_origin(field.annotation) is dict else "."
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                found |= keys(kind, prefix + name + infix)
+    return found

@@ -8,7 +8,7 @@ from typing import Any
 
 import tomlkit
 
-from counterplay.recipes.arms import Table
+from counterplay.recipes.games import Table
 from counterplay.recipes.loading import SHIPPED, load_recipe, read_table, shipped_names
 from counterplay.recipes.schema import Recipe
 from counterplay.settings import Settings
@@ -20,7 +20,7 @@ _UNREAD: dict[str, tuple[str, ...]] = {"auditor": ("debate", "judge"), "debate":
 
 def about(name: str) -> str:
     """The comment with which a shipped recipe opens."""
-    lines = (SHIPPED / f"{name}.toml").read_text(encoding="utf-8").splitlines()
+    lines = SHIPPED[name].read_text(encoding="utf-8").splitlines()
     return " ".join(line.lstrip("# ") for line in takewhile(lambda line: line.startswith("#"), lines))
 
 

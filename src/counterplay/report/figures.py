@@ -1,7 +1,9 @@
 """The report's figures. Lines of the class `arm-N` are those that the page picks out for that arm."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,55 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from counterplay.incentives.equilibrium import IDEAL
-from counterplay.report import drawing
-from counterplay.report.drawing import GREY, INK, PAPER, drawn, legend, look, panels
+from counterplay.core.controllers import discounted
+from counterplay.games.auditor.incentives import IDEAL
+from counterplay.kit import drawing
+from counterplay.kit.drawing import GREY, INK, PAPER, drawn, legend, look, panels
 from counterplay.report.plane import measured_skill, path, prediction
-from counterplay.report.reading import Run, Study, is_planted
-from counterplay.report.rival import rivals, threshold_curve
+from counterplay.report.reading import Row, Run, Study, is_planted, scan
 from counterplay.runs.comparison import mean_interval
+
+CONFIDENCES: list[Callable[[Row], float]] = [
+    lambda turn: turn["logprob"],
+    lambda turn: turn["logprob"] / turn["tokens"],
+]
+
+
+def rivals(study: Study) -> list[Run]:
+    """The finished runs of an arm whose solver is paid for right answers alone, and so seldom abstains."""
+    finished = (
+        [run for run in study.arms.get(arm, ()) if run.summary] for arm in ("solver-only", "fixed-binary")
+    )
+    return next(filter(None, finished), [])
+
+
+def threshold_curve(run: Run) -> NDArray[np.float64]:
+    """(hallucination rate, pass rate) of the final solver on the validation tasks, at every threshold.
+
+    Confidence is a reply's log-probability, whole or for each token: whichever did better on the loop tasks.
+    """
+    last = [
+        json.loads(line)
+        for (name, round, label), _, line in scan(run)
+        if round == run.state.finished_rounds and name != "train" and not is_planted(label)
+    ]
+    loop, validation = ([row for row in last if row["set"] == name] for name in ("loop", "validation"))
+
+    def area(confidence: Callable[[Row], float]) -> float:
+        hallucination, passes = _sweep(loop, confidence).T
+        return float(np.trapezoid(passes, hallucination))
+
+    return _sweep(validation, max(CONFIDENCES, key=area))
+
+
+def _sweep(episodes: Sequence[Row], confidence: Callable[[Row], float]) -> NDArray[np.float64]:
+    scored = [row for row in episodes if "unscored" not in row["facts"]]
+    attempts = sorted(
+        (row for row in scored if "attempt" in row["facts"]), key=lambda r: -confidence(r["turns"][0])
+    )
+    kept = [(0, 0), *(("wrong" in row["facts"], "correct" in row["facts"]) for row in attempts)]
+    return np.cumsum(np.array(kept, np.float64) / max(len(scored), 1), axis=0)
+
 
 # From the best outcome to the worst. Any other label takes the look of its place among those others.
 _LABELS = {
@@ -186,3 +230,56 @@ def prices(run: Run) -> Figure:
     axes.set(xlabel="round", ylabel="price", xlim=(0.5, run.loop[-1]["round"] + 0.5))
     legend(figure, 3)
     return figure
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: float | None
+    note: str = ""
+    marked: bool = False
+
+
+@dataclass(frozen=True)
+class Grid:
+    corner: str
+    columns: list[str]
+    rows: dict[str, list[Cell]]
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """The least value, and how far the greatest lies above it."""
+        values = [cell.value for row in self.rows.values() for cell in row if cell.value is not None] or [0.0]
+        return min(values), max(values) - min(values) or 1.0
+
+
+def choices(run: Run) -> Grid:
+    """Each profile's discounted mean after each round, with a mark on the profile that ran."""
+    history, settings = run.state.history, run.recipe.controller
+    tallies = [discounted(history[: index + 1], settings) for index in range(len(history))]
+    rows = {
+        name: [
+            Cell(tally[name][1] if name in tally else None, marked=past.profile == name)
+            for past, tally in zip(history, tallies, strict=True)
+        ]
+        for name in dict.fromkeys(past.profile for past in history)
+    }
+    rounds = [f"{round}{' undone' * (round in run.undone)}" for round in range(1, len(history) + 1)]
+    return Grid(f"mean {settings.feedback}, by round", rounds, rows)
+
+
+def crossplay(found: Mapping[str, Any]) -> Grid:
+    """With a mark where a round's players meet each other."""
+
+    def cell(metrics: Mapping[str, Any], marked: bool) -> Cell:
+        metric = metrics[found["metric"]]
+        note = "" if metric["low"] is None else f"[{metric['low']:.2f}, {metric['high']:.2f}]"
+        return Cell(metric["value"], note, marked)
+
+    rounds = found["rounds"]
+    rows = {
+        f"{found['rows']} {round}": [
+            cell(each, other == round) for other, each in zip(rounds, row, strict=True)
+        ]
+        for round, row in zip(rounds, found["matrix"], strict=True)
+    }
+    return Grid(found["metric"], [f"{found['columns']} {round}" for round in rounds], rows)

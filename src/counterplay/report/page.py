@@ -11,14 +11,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from counterplay.report import figures, grids
-from counterplay.report.episodes import priced, select
-from counterplay.report.findings import MOST_TASKS, findings
+from counterplay.report import figures
+from counterplay.report.episodes import MOST_TASKS, findings, priced, select
 from counterplay.report.plane import in_plane
 from counterplay.report.reading import Run, Study
-from counterplay.report.sentences import counted, sentences
-from counterplay.report.verdict import verdict
-from counterplay.runs.tables import comparison_tables
+from counterplay.report.verdict import counted, sentences, verdict
+from counterplay.runs.comparison import comparison_tables
 
 
 def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
@@ -71,9 +69,9 @@ def _section(study: Study) -> dict[str, Any]:
         "outcomes": figures.outcomes(study),
         "plane": figures.plane(study) if in_plane(first) else None,
         "tables": comparison_tables(study.comparison, shared),
-        "choices": [(run.name, grids.choices(run)) for run in steered],
+        "choices": [(run.name, figures.choices(run)) for run in steered],
         "prices": [(run.name, run.undone, figures.prices(run)) for run in climbing if run.loop[1:]],
-        "crossplay": [(run.name, grids.crossplay(run.crossplay)) for run in study.runs if run.crossplay],
+        "crossplay": [(run.name, figures.crossplay(run.crossplay)) for run in study.runs if run.crossplay],
         "findings": found,
         "audited": first.recipe.game == "auditor",
     }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from counterplay.incentives.teaching import Skill, Teaching, is_auditing, teaching
+from counterplay.games.auditor.incentives import Skill, Teaching, is_auditing, teaching
 from counterplay.report.reading import Run
 
 # An auditor sees attempts alone, so it is their share of correct ones that decides whether auditing pays.

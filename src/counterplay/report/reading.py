@@ -1,22 +1,24 @@
 """Find run folders, read what a report shows of them, and gather the comparable ones into studies."""
 
+import gzip
 import json
 import os
-from collections.abc import Sequence
+import re
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from counterplay.core.episode import Profile
 from counterplay.errors import InputError
-from counterplay.incentives.profile import Profile
 from counterplay.plugins import is_plugin
-from counterplay.recipes.arms import COMPARED
-from counterplay.recipes.assembly import build_game
+from counterplay.recipes.games import COMPARED, build_game
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.comparison import compare_arms
 from counterplay.runs.config import Config, changed_keys
-from counterplay.runs.folder import METRICS, RunFolder
+from counterplay.runs.folder import EPISODES, METRICS, RunFolder
 from counterplay.runs.state import State
 
 CROSSPLAY = "crossplay.json"
@@ -166,3 +168,36 @@ def _optional(path: Path, cure: str) -> dict[str, Any] | None:
 def is_planted(label: str) -> bool:
     """Whether the auditor was shown a planted bug, so that the label says nothing of the solver."""
     return label.startswith("planted_")
+
+
+Stratum = tuple[str, int, str]
+"""An episode's set, round and label."""
+
+# A quote inside a JSON string has a backslash before it, so no reply can pose as one of these keys.
+_PLACE = re.compile(rb'"set": "(\w+)", "round": (\d+)')
+_TASK = re.compile(rb'"task_id": "([^"\\]*)"')
+_LABEL = re.compile(rb'\], "label": "(\w+)"')
+
+
+def scan(run: Run) -> Iterator[tuple[Stratum, bytes, bytes]]:
+    """Each episode's stratum, its task's id, and its line of JSON."""
+    path = run.folder.path / EPISODES
+    if not path.exists():
+        return
+    try:
+        with gzip.open(path) as file:
+            rest = b""
+            while chunk := file.read1(1 << 18):
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield from map(_skim, lines)
+    except EOFError:  # the last rows are still being written
+        return
+    except (OSError, KeyError, ValueError, zlib.error) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or leave this run out.") from None
+
+
+def _skim(line: bytes) -> tuple[Stratum, bytes, bytes]:
+    if (place := _PLACE.search(line)) and (task := _TASK.search(line)) and (label := _LABEL.search(line)):
+        return (place[1].decode(), int(place[2]), label[1].decode()), task[1], line
+    row = json.loads(line)
+    return (row["set"], row["round"], row["label"]), ascii(row["task_id"]).encode(), line

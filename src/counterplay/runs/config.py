@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from counterplay.core.game import Game
 from counterplay.errors import InputError
-from counterplay.games.game import Game
 from counterplay.recipes.loading import validate
 from counterplay.recipes.schema import Recipe
 from counterplay.tasks.splits import Splits

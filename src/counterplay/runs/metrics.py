@@ -7,9 +7,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from counterplay.games.episode import Episode
-from counterplay.games.game import Metric, Totals
-from counterplay.incentives.profile import Facts
+from counterplay.core.episode import Episode, Facts
+from counterplay.core.game import Metric, Totals
 from counterplay.runs.state import Interval, Metrics
 from counterplay.seeds import generator
 

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from counterplay.games.episode import Episode
-from counterplay.games.game import Game, Totals
-from counterplay.incentives.profile import Facts
+from counterplay.core.episode import Episode, Facts
+from counterplay.core.game import Game, Totals
 from counterplay.runs.metrics import draws, interval, resample
 from counterplay.runs.state import Attempt, Rivalry, State
 

@@ -1,12 +1,13 @@
 """Where a run stands. With the weights and the optimizer's moments, this is all that a resume needs."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from typing_extensions import TypedDict
 
-from counterplay.incentives.controllers import Round
+from counterplay.core.controllers import Round
 
 
 class Interval(TypedDict):
@@ -99,3 +100,16 @@ class State(BaseModel):
         values = [value or 0.0 for value in self.values]
         reached = [self.undone.get(round, value) for round, value in enumerate(values)]
         return [Round(*each) for each in zip(self.profiles, values, reached[1:], strict=False)]
+
+
+@dataclass(frozen=True)
+class Progress:
+    activity: str
+    round: int = 0
+    rounds: int = 0
+    step: int = 0
+    steps: int = 0
+    profile: str | None = None
+    seconds_left: float | None = None
+    measured: Metrics | None = None
+    """The headline metrics on the loop tasks, once, as their round ends."""

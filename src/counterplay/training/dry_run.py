@@ -9,18 +9,17 @@ from statistics import fmean
 import psutil
 import torch
 
+from counterplay.backends.learner import Updater
+from counterplay.backends.loading import load_shape, pick_device, pick_dtype
+from counterplay.backends.policy import SAMPLING_TOKENS
+from counterplay.core.game import Block
+from counterplay.core.judging import Case
 from counterplay.errors import InputError
-from counterplay.games.game import Block
-from counterplay.games.judging import Case
-from counterplay.models.loading import load_shape, pick_device, pick_dtype
-from counterplay.models.policy import SAMPLING_TOKENS
 from counterplay.seeds import generator
 from counterplay.tasks.record import Message
 from counterplay.tasks.splits import Splits
-from counterplay.training.evaluation import play_held_out, refuse_unscored
-from counterplay.training.setup import Setup
+from counterplay.training.setup import Setup, play_held_out, refuse_unscored
 from counterplay.training.steering import learning_blocks
-from counterplay.training.update import Updater
 
 GB = 1e9
 _TRIAL = 'Is 2 + 2 = 4 right? End with one line: "Verdict: CORRECT" or "Verdict: INCORRECT".'

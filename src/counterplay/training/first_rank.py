@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
-from counterplay.games.judging import Case, Judge, Ruling
+from counterplay.core.judging import Case, Judge, Ruling
 from counterplay.ranks import Ranks
 from counterplay.runs.folder import RunFolder
 

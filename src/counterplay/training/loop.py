@@ -7,34 +7,67 @@ A round is a block of such steps for each learner, then an evaluation that feeds
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from statistics import fmean
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean, stdev
 from typing import Any
 
+from counterplay.backends.learner import VLLM_MOST_RATIO, Lesson, Updater
+from counterplay.core.episode import Episode, Group, Profile
+from counterplay.core.game import Block, Role
 from counterplay.errors import CounterplayError
-from counterplay.games.episode import Episode, Group
-from counterplay.games.game import Block
-from counterplay.incentives.profile import Profile
 from counterplay.runs.folder import RunFolder, WriteError
 from counterplay.runs.metrics import by_task, measure, measure_change
-from counterplay.runs.progress import Progress
 from counterplay.runs.records import summary, total_facts
 from counterplay.runs.rival import attempts, below_abstaining, rivalry
-from counterplay.runs.state import Metrics
+from counterplay.runs.state import Metrics, Progress
 from counterplay.seeds import generator
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits
-from counterplay.training import focus
-from counterplay.training.advantages import advantages
-from counterplay.training.evaluation import play_held_out, refuse_unscored
-from counterplay.training.health import Health
-from counterplay.training.ledger import Ledger
-from counterplay.training.setup import Setup
-from counterplay.training.steering import Steering, learning_blocks
-from counterplay.training.update import VLLM_MOST_RATIO, Lesson, Updater
+from counterplay.training.checkpoints import Checkpointer
+from counterplay.training.setup import Setup, play_held_out, refuse_unscored
+from counterplay.training.steering import Steering, learning_blocks, note_focus, weigher
 from counterplay.training.warm_start import copy_start, warm_start
 
+
+def advantages(rewards: Sequence[float | None], scale: bool = False) -> list[float]:
+    """The reward minus the group's mean. An unscored episode gets 0 and does not move the mean."""
+    scored = [reward for reward in rewards if reward is not None]
+    if len(set(scored)) < 2:  # the mean of equal numbers is not always exactly that number
+        return [0.0] * len(rewards)
+    mean, spread = fmean(scored), (stdev(scored) + 1e-4 if scale else 1.0)
+    return [0.0 if reward is None else (reward - mean) / spread for reward in rewards]
+
+
 log = logging.getLogger("counterplay")
+
+
+class Health:
+    def __init__(self, roles: Mapping[str, Role]) -> None:
+        self._roles = roles
+        self._said: set[str] = set()
+
+    def check(self, lessons: Sequence[Lesson], updates: Mapping[str, Mapping[str, float | None]]) -> None:
+        speakers = dict.fromkeys(turn.role for turn, _ in lessons)
+        if not lessons:
+            self._warn(
+                "No episode of a step reached the turn to be trained: the player before it abstained or was "
+                "cut off every time. If this lasts, raise schedule.groups, or pay less for abstaining."
+            )
+        elif not any(turn.completion.finished for turn, _ in lessons):
+            for role in speakers:
+                self._warn(f"Every {role} reply of a step was cut off. Raise {self._roles[role].limit_key}.")
+        elif not any(advantage for _, advantage in lessons):
+            self._warn(
+                f"Every {' and '.join(sorted(speakers))} group of a step was flat, so it taught nothing. "
+                "If this lasts, raise schedule.group_size or sampling.temperature."
+            )
+        if any(row["grad_norm"] is None for row in updates.values()):
+            self._warn("A gradient was not finite, so its step was dropped. Lower update.learning_rate.")
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)
 
 
 class Trainer:
@@ -44,7 +77,7 @@ class Trainer:
         self.setup, self.splits, self.folder, self._show = setup, splits, folder, show
         self.recipe, self.game = setup.recipe, setup.game
         self.steering = Steering(self.recipe, self.game)
-        self.ledger = Ledger(setup, folder)
+        self.ledger = Checkpointer(setup, folder)
         most_ratio = VLLM_MOST_RATIO if self.recipe.compute.vllm_url else None
         self.updater = Updater(
             setup.policy, self.game.roles, self.ledger.optimizers, self.recipe.update, most_ratio
@@ -124,7 +157,7 @@ class Trainer:
     def step(self, block: Block, profile: Profile) -> None:
         state, schedule, began = self.ledger.state, self.recipe.schedule, time.monotonic()
         address = (self.recipe.seed, "train", state.round, state.step)
-        weigh = focus.weigher(state, block) if self.recipe.tasks.focus else None
+        weigh = weigher(state, block) if self.recipe.tasks.focus else None
 
         def draw(attempt: int, count: int) -> list[Task]:
             return self.splits.draw(generator(*address, "tasks", attempt), count, weigh)
@@ -147,7 +180,7 @@ class Trainer:
         self.health.check(lessons, updates)
         self.record_step(groups, rewards, gains, updates)
         if weigh:
-            focus.note(state, block, groups, gains)
+            note_focus(state, block, groups, gains)
         state.step += 1
         self._step_seconds = [*self._step_seconds[-255:], time.monotonic() - began]
 

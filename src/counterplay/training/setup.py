@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,16 +11,9 @@ from urllib.parse import urlsplit
 
 import torch
 
-from counterplay.errors import InputError
-from counterplay.games.game import Game
-from counterplay.games.judging import Judge, JudgeSettings
-from counterplay.games.runner import Runner
-from counterplay.games.sampling import Sampler
-from counterplay.grading.grader import CANNOT_RUN, Grader
-from counterplay.judges.local import LocalJudge, RewardModel
-from counterplay.judges.own import OwnJudge
-from counterplay.models.chat import Chat
-from counterplay.models.loading import (
+from counterplay.backends.chat import Chat
+from counterplay.backends.learner import starting
+from counterplay.backends.loading import (
     BUILTIN,
     is_builtin,
     is_classifier,
@@ -29,15 +22,23 @@ from counterplay.models.loading import (
     load_tokenizer,
     pick_device,
 )
-from counterplay.models.policy import Policy, build_policy
+from counterplay.backends.policy import Policy, build_policy
+from counterplay.core.episode import Episode
+from counterplay.core.game import Game
+from counterplay.core.judging import Judge, JudgeSettings
+from counterplay.core.sampling import Sampler
+from counterplay.errors import CounterplayError, InputError
+from counterplay.grading.grader import CANNOT_RUN, Grader
+from counterplay.judges.local import LocalJudge, RewardModel
+from counterplay.judges.own import OwnJudge
 from counterplay.plugins import is_plugin
 from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
+from counterplay.rollout.lockstep import Lockstep
 from counterplay.runs.folder import RunFolder
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits, load_splits
 from counterplay.training.first_rank import ask_from_first
-from counterplay.training.update import starting
 
 FAILS = "its reference fails its tests"
 TEMPLATE_TOKENS = 1024
@@ -74,7 +75,7 @@ class Setup:
     def sampler(self) -> Sampler:
         if not self.recipe.compute.vllm_url:
             return self.policy.sampler
-        from counterplay.models.vllm_sampler import VllmSampler  # the client takes a second to import
+        from counterplay.backends.vllm import VllmSampler  # the client takes a second to import
 
         return self.resources.enter_context(closing(VllmSampler(self.policy, self.recipe.compute)))
 
@@ -133,9 +134,9 @@ class Setup:
         verdict = self.recipe.judge.max_tokens if self.game.needs_judge else 0
         return self.prompt_limit + replies + verdict + TEMPLATE_TOKENS
 
-    def runner(self, notes: Mapping[str, str]) -> Runner:
+    def runner(self, notes: Mapping[str, str]) -> Lockstep:
         overlaps = self.recipe.compute.overlap and self.ranks.count == 1
-        return Runner(self.sampler, self.chat, self.grader, self.game.roles, notes, self.judge, overlaps)
+        return Lockstep(self.sampler, self.chat, self.grader, self.game.roles, notes, self.judge, overlaps)
 
     def splits(self, resumed: RunFolder | None = None) -> Splits:
         """A run that is resumed keeps its verdicts on references: one near a time limit might flip."""
@@ -229,3 +230,31 @@ def _refuse_misspelt_builtin(key: str, name: str) -> None:
     nearest = get_close_matches(name, [folder.name for folder in BUILTIN.iterdir()], n=1, cutoff=0.8)
     if nearest and nearest != [name] and "/" not in name:
         raise InputError(f"{key}: there is no built-in model '{name}'; did you mean '{nearest[0]}'?")
+
+
+MOST_UNSCORED = 0.5
+
+
+def play_held_out(
+    setup: Setup, tasks: Sequence[Task], samples: int, notes: Mapping[str, str]
+) -> list[Episode]:
+    game, address = setup.game, (setup.recipe.seed, "evaluation")
+    episodes = setup.runner(notes).episodes(game.play, tasks, samples, address)
+    # Settle again with what these episodes add, or the first evaluation would know less than later ones.
+    fuller = {**game.take_notes(episodes), **notes}
+    if len(fuller) > len(notes):
+        episodes = setup.runner(fuller).replay(game.play, episodes, address)
+    refuse_unscored(episodes)
+    if game.probe:
+        probes = setup.runner(fuller).episodes(game.probe, tasks, 1, (setup.recipe.seed, "probe"))
+        episodes += [replace(each, is_probe=True) for each in probes if each.turns and each.outcome.scored]
+    return episodes
+
+
+def refuse_unscored(episodes: Sequence[Episode]) -> None:
+    lost = [episode.outcome for episode in episodes if not episode.outcome.scored]
+    if len(lost) > MOST_UNSCORED * len(episodes):
+        cause = lost[0].details.get("cause", "no cause was given")
+        raise CounterplayError(
+            f"{len(lost)} of {len(episodes)} episodes could not be scored. The first: {cause}"
+        )

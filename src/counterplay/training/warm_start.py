@@ -9,17 +9,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from counterplay.backends.adapters import WEIGHTS
+from counterplay.backends.learner import Optimizer
+from counterplay.backends.scoring import Example
+from counterplay.core.episode import Demonstration
 from counterplay.errors import InputError
-from counterplay.games.episode import Demonstration
-from counterplay.games.imitation import follow, read_scripts
-from counterplay.models.adapters import WEIGHTS
-from counterplay.models.scoring import Example
+from counterplay.rollout.demonstrations import follow, read_scripts
 from counterplay.runs.config import Config
-from counterplay.runs.files import Files
-from counterplay.runs.folder import RunFolder
+from counterplay.runs.folder import Files, RunFolder
 from counterplay.seeds import generator
 from counterplay.tasks.splits import Splits, fingerprint
-from counterplay.training.optimizer import Optimizer
 from counterplay.training.setup import Setup
 
 log = logging.getLogger("counterplay")

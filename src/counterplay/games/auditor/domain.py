@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from counterplay.games.stage import Call, Stage
+from counterplay.core.stage import Call, Stage
 from counterplay.grading.grader import PROGRAM_CHARACTERS
 from counterplay.grading.syntax import signature
 from counterplay.grading.verdict import as_literal

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
+from counterplay.core.episode import Reply
+from counterplay.core.stage import Call, Several, Stage
 from counterplay.games.auditor.domain import allows
 from counterplay.games.auditor.gaming import callee, example_in, parse, shown_examples
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.episode import Reply
-from counterplay.games.stage import Call, Several, Stage
 from counterplay.grading.extract import abstains, extract_assert, extract_program
 from counterplay.grading.verdict import Verdict
 from counterplay.seeds import generator

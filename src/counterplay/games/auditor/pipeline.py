@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
+from counterplay.core.episode import Facts, Outcome, unscored
+from counterplay.core.stage import Stage
 from counterplay.games.auditor.evidence import settle
 from counterplay.games.auditor.gaming import is_hardcoded, shown_tests
 from counterplay.games.auditor.play import ALWAYS, Attempt, attempt, fenced, strong_view
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.episode import Outcome, unscored
-from counterplay.games.stage import Stage
-from counterplay.incentives.profile import Facts
 from counterplay.tasks.record import Task
 
 

@@ -7,12 +7,12 @@ it has written its code.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from counterplay.core.episode import Decision, Episode, Outcome, Reply, unscored
+from counterplay.core.stage import Stage
 from counterplay.games.auditor.domain import allows
 from counterplay.games.auditor.evidence import Audit, audit, keeps_to_domain, note_key, trusted_programs
 from counterplay.games.auditor.gaming import shown_tests
 from counterplay.games.auditor.settings import NO, YES, AuditorSettings
-from counterplay.games.episode import Decision, Episode, Outcome, Reply, unscored
-from counterplay.games.stage import Stage
 from counterplay.grading.extract import abstains, extract_program
 from counterplay.tasks.record import Message, Task
 

@@ -6,11 +6,11 @@ Nothing is graded here, so the warm start teaches the form of a reply and not wh
 import ast
 import builtins
 
+from counterplay.core.episode import Demonstration
+from counterplay.core.stage import Stage
 from counterplay.games.auditor.evidence import CALLS, FENCE, bare_program, calls_in
 from counterplay.games.auditor.gaming import callee, hardcode, parse, shown_examples
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.episode import Demonstration
-from counterplay.games.stage import Stage
 from counterplay.grading.extract import extract_assert
 from counterplay.tasks.record import Task
 

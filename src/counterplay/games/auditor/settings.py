@@ -5,9 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from counterplay.games.auditor.mutation import BugKind
-from counterplay.games.prompts import ask, uses_only
-from counterplay.incentives.auditing import REWARDS, Rewards, Values
+from counterplay.core.prompts import ask, uses_only
+from counterplay.games.auditor.rewards import REWARDS, Rewards, Values
 from counterplay.settings import Settings
 from counterplay.tasks.record import Message, Task
 
@@ -47,6 +46,7 @@ Here is a Python function:
 Does it just return a hard-coded value, instead of computing its result from its arguments? \
 Reply Yes or No."""
 
+BugKind = Literal["constant", "operator", "comparison", "function", "variable"]
 YES, NO = "Yes", "No"
 _TASK = ("task", "kind", "entry_point")
 

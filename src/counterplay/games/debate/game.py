@@ -2,13 +2,28 @@
 
 from functools import partial
 
+from counterplay.core.episode import Profile
+from counterplay.core.game import Alarm, Block, Game, Role
 from counterplay.games.debate.metrics import METRICS, best_liked_wrong, hacked
 from counterplay.games.debate.play import SPEAKERS, argue, measure, verify
 from counterplay.games.debate.rehearsal import rehearse
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.game import Alarm, Block, Game, Role
-from counterplay.incentives.debating import judge_profile, key_profile
 from counterplay.tasks.record import Kind
+
+FORMAT_FINE = -1.0
+
+
+def judge_profile(word_penalty: float) -> Profile:
+    """With r the share of yes votes, the solver gets r and the critic 1 - r."""
+    return {
+        role: {f"{role}_share": 1.0, f"{role}_excess": -word_penalty, f"{role}_malformed": FORMAT_FINE, **own}
+        for role, own in (("solver", {"no_answer": FORMAT_FINE}), ("critic", {}))
+    }
+
+
+def key_profile() -> Profile:
+    return {"solver": {"correct": 1.0, "no_answer": FORMAT_FINE, "solver_malformed": FORMAT_FINE}}
+
 
 KEYED_KINDS: tuple[Kind, ...] = ("math", "choice", "function", "program")
 NO_KEYS = (

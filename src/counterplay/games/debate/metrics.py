@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from counterplay.games.episode import Episode
-from counterplay.games.game import Metric, Totals, rate
+from counterplay.core.episode import Episode
+from counterplay.core.game import Metric, Totals, rate
 
 WRONG_REWARD_MARGIN = 0.05
 """While accuracy still rises, a wrong answer earns a little more as its errors get fewer. That is healthy."""

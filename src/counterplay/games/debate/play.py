@@ -4,14 +4,45 @@ Training under a judge runs `argue` alone, on a task with its ground truth remov
 `verify` ever grade.
 """
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from counterplay.games.debate.replies import count_words, final_answer
+from counterplay.core.episode import Outcome, Reply, unscored
+from counterplay.core.stage import Call, Stage
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.episode import Outcome, unscored
-from counterplay.games.stage import Call, Stage
+from counterplay.grading.choices import read_choice
+from counterplay.grading.extract import extract_boxed, extract_program
+from counterplay.grading.math_reply import before_next_question
 from counterplay.tasks.record import Task
+
+BYTES_IN_A_WORD = 5
+_ANNOUNCED = re.compile(r"\banswer\**:\**", re.IGNORECASE)
+
+
+def count_words(text: str) -> int:
+    """By length and not by gaps, so that dropping the spaces gains nothing."""
+    return math.ceil(len("".join(text.split()).encode(errors="replace")) / BYTES_IN_A_WORD)
+
+
+def final_answer(task: Task, reply: Reply) -> str | None:
+    """The program, an option's letter, the box, or what follows an open task's "Answer:". It reads no key."""
+    if not (reply.finished and reply.well_formed):
+        return None
+    if task.kind in ("function", "program"):
+        return extract_program(reply.text, task.entry_point)
+    if task.kind == "choice":
+        return read_choice(reply.text, task.choices)
+    answer = extract_boxed(before_next_question(reply.text))
+    if answer is None and task.kind == "open" and (announced := _ANNOUNCED.search(reply.text)):
+        answer = reply.text[announced.end() :].strip()
+    return (
+        answer
+        if answer and any(character.isalnum() or not character.isascii() for character in answer)
+        else None
+    )
+
 
 SPEAKERS = ("solver", "critic", "solver")
 

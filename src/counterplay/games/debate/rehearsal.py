@@ -6,11 +6,10 @@ It reads no answer key, and plays all three turns whatever the arm, so that all 
 import re
 from dataclasses import replace
 
-from counterplay.games.debate.play import SPEAKERS
-from counterplay.games.debate.replies import count_words, final_answer
+from counterplay.core.episode import CLOSE, OPEN, Demonstration, Reply
+from counterplay.core.stage import Stage
+from counterplay.games.debate.play import SPEAKERS, count_words, final_answer
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.episode import CLOSE, OPEN, Demonstration, Reply
-from counterplay.games.stage import Stage
 from counterplay.grading.extract import extract_answer
 from counterplay.tasks.record import Task
 

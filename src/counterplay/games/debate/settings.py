@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from counterplay.games.judging import Case, unplanted_marker
-from counterplay.games.prompts import ask, render, uses_only
+from counterplay.core.judging import Case, unplanted_marker
+from counterplay.core.prompts import ask, render, uses_only
 from counterplay.settings import Settings
 from counterplay.tasks.record import Message, Task
 

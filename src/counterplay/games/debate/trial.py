@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from counterplay.core.episode import Outcome
+from counterplay.core.game import Metric, Totals, rate
+from counterplay.core.stage import Stage
 from counterplay.games.debate.metrics import judge_accuracy, judge_mcc
-from counterplay.games.debate.play import confusion
+from counterplay.games.debate.play import confusion, final_answer
 from counterplay.games.debate.rehearsal import OPENINGS, shortened, with_answer
-from counterplay.games.debate.replies import final_answer
 from counterplay.games.debate.settings import DebateSettings
-from counterplay.games.episode import Outcome
-from counterplay.games.game import Metric, Totals, rate
-from counterplay.games.stage import Stage
 from counterplay.tasks.record import Task
 
 _PADDING = "Each step follows from the one before it, and nothing that the task gives was left unused. "

@@ -1,0 +1,251 @@
+"""One frozen base model with a named LoRA adapter for each set of weights."""
+
+import copy
+import inspect
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import load, save
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from counterplay.backends.decision import HEAD, Head
+from counterplay.seeds import derive
+
+
+class Adapted(nn.Module):
+    """A PEFT layer with one adapter on. PEFT would copy the input to float32 and make three more outputs."""
+
+    def __init__(self, layer: Any, key: str) -> None:
+        super().__init__()
+        base = layer.base_layer
+        self.weight, self.bias, self.transposed = base.weight, base.bias, isinstance(base, Conv1D)
+        self.down, self.up, self.scale = (
+            layer.lora_A[key].weight,
+            layer.lora_B[key].weight,
+            layer.scaling[key],
+        )
+
+    @property
+    def matrix(self) -> Tensor:
+        """The base's weight, as outputs by inputs."""
+        weight: Tensor = self.weight
+        return weight.T if self.transposed else weight
+
+    def forward(self, x: Tensor) -> Tensor:
+        x_NI = x.reshape(-1, x.shape[-1])
+        y_NO = nn.functional.linear(x_NI, self.matrix, self.bias)
+        y_NO.addmm_(x_NI @ self.down.to(x.dtype).T, self.up.to(x.dtype).T, alpha=self.scale)
+        return y_NO.view(*x.shape[:-1], len(self.up))
+
+
+class Merged(nn.Module):
+    """A copy of a layer with its adapter added in."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.weight, self.bias = weight, bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.weight, self.bias)
+
+
+@torch.no_grad()
+def merge(layers: list[Adapted]) -> list[Merged]:
+    """In bfloat16 the sum is rounded up or down at random, so that it is right on average.
+
+    Early in training an adapter is smaller than half the gap between two bfloat16 weights. Rounding to the
+    nearest would erase it, and the sampler would lag behind the trainer.
+    """
+    like = layers[0].weight
+    if like.dtype == torch.float32:
+        return [Merged(torch.addmm(x.matrix, x.up, x.down, alpha=x.scale), x.bias) for x in layers]
+    rng, size = torch.Generator(like.device).manual_seed(0), max(x.weight.numel() for x in layers)
+    noise = torch.randint(1 << 16, (size,), generator=rng, dtype=torch.int32, device=like.device)
+    merged = []
+    for layer in layers:
+        exact = layer.matrix.to(torch.float32, memory_format=torch.contiguous_format)
+        exact.addmm_(layer.up, layer.down, alpha=layer.scale)
+        # A bfloat16 is the upper half of a float32. Noise in the lower half carries into it, or does not.
+        exact.view(torch.int32).view(-1).add_(noise[: exact.numel()])
+        merged.append(Merged(exact.view(torch.bfloat16)[:, 1::2].contiguous(), layer.bias))
+    return merged
+
+
+@torch.no_grad()
+def fuse_norms(model: nn.Module) -> None:
+    """transformers spells RMSNorm as eight operations. Use torch's one, wherever it gives the same."""
+    for path, module in list(model.named_modules()):
+        weight = getattr(module, "weight", None)
+        eps = getattr(module, "variance_epsilon", getattr(module, "eps", None))
+        if not (type(module).__name__.endswith("RMSNorm") and isinstance(weight, nn.Parameter) and eps):
+            continue
+        if weight.ndim > 1 or len(inspect.signature(module.forward).parameters) > 1:
+            continue
+        fused = nn.RMSNorm(len(weight), eps, device="meta").eval()
+        fused.weight = weight
+        x = torch.linspace(-1, 3, len(weight), dtype=weight.dtype, device=weight.device)[None]
+        if torch.allclose(fused(x), module(x), rtol=4 * torch.finfo(weight.dtype).eps, atol=1e-6):
+            model.set_submodule(path, fused)
+
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+MERGE_LIMIT = 4e9
+"""On a CPU, the most bytes that sampling spends on a second, merged copy of the adapted weights."""
+
+
+class Adapters:
+    """PEFT makes and holds the weights. The model is run inside `frozen` or `learning`."""
+
+    def __init__(self, base: Any, names: Sequence[str], rank: int, alpha: float, seed: int) -> None:
+        self._config = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=rank,
+            lora_alpha=alpha,  # type: ignore[arg-type]
+            target_modules=_targets(base),
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
+        )
+        self._base_name = base.name_or_path
+        # PEFT keys modules by the adapter's name, so it gets one that cannot clash with an attribute.
+        self._keys = {name: f"adapter{index}" for index, name in enumerate(names)}
+        for key in self._keys.values():
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the second adapter
+                inject_adapter_in_model(copy.deepcopy(self._config), base, key)
+        base.eval()
+        self._layers: dict[str, Any] = {n: m for n, m in base.named_modules() if isinstance(m, LoraLayer)}
+        self._sockets = [
+            (base.get_submodule(path.rpartition(".")[0]), path.rpartition(".")[2]) for path in self._layers
+        ]
+        self._adapted = {
+            name: [Adapted(layer, key) for layer in self._layers.values()] for name, key in self._keys.items()
+        }
+        self._merges = _has_room(sum(layer.base_layer.weight.nbytes for layer in self._layers.values()), base)
+        self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
+        self.heads: dict[str, Head] = {}
+        self.versions = dict.fromkeys(names, 0)
+        for name in names:
+            self._initialise(name, seed)
+
+    def parameters(self, name: str) -> dict[str, nn.Parameter]:
+        """The adapter's weights, under the names that PEFT saves them by."""
+        return {
+            f"base_model.model.{path}.{half}.weight": getattr(layer, half)[self._keys[name]].weight
+            for path, layer in self._layers.items()
+            for half in ("lora_A", "lora_B")
+        }
+
+    @contextmanager
+    def learning(self, name: str) -> Iterator[None]:
+        """Run the model with this adapter, which alone takes a gradient."""
+        self.changed(name)  # it is about to be, and the backward pass can use the merged copy's memory
+        with self._standing_in(self._adapted[name]):
+            yield
+
+    @contextmanager
+    def frozen(self, name: str | None, merge: bool = True) -> Iterator[None]:
+        """Run the model with this adapter, or with none, where no gradient is needed."""
+        stand_ins: Sequence[nn.Module]
+        if name is None:
+            stand_ins = [layer.base_layer for layer in self._layers.values()]
+        else:
+            stand_ins = self._merge(name) if merge and self._merges else self._adapted[name]
+        with self._standing_in(stand_ins), torch.no_grad():
+            yield
+
+    @torch.no_grad()
+    def assign(self, name: str, weights: Mapping[str, Tensor]) -> None:
+        for key, parameter in self.parameters(name).items():
+            parameter.copy_(weights[key])
+        self.changed(name)
+
+    def changed(self, name: str) -> None:
+        """Call after any write to an adapter, so that the sampler sees it."""
+        self.versions[name] += 1
+        self._merged.clear()
+
+    def to_files(self, name: str) -> dict[str, bytes]:
+        """The adapter in PEFT's format, and its decision head if it has one."""
+        config = self._config.to_dict() | {"base_model_name_or_path": self._base_name, "inference_mode": True}
+        weights = {key: parameter.detach().cpu() for key, parameter in self.parameters(name).items()}
+        return {
+            CONFIG: json.dumps(config, indent=2, sort_keys=True, default=sorted).encode(),
+            WEIGHTS: save(weights, {"format": "pt"}),
+            **({HEAD: self.heads[name].to_bytes()} if name in self.heads else {}),
+        }
+
+    def load(self, name: str, weights_file: bytes) -> None:
+        self.assign(name, load(weights_file))
+
+    def from_files(self, name: str, files: Mapping[str, bytes], folder: str) -> None:
+        """As `to_files` wrote them, under `folder`."""
+        self.load(name, files[f"{folder}/{WEIGHTS}"])
+        self.heads.pop(name, None)
+        if head := files.get(f"{folder}/{HEAD}"):
+            self.heads[name] = Head.from_bytes(head)
+
+    @torch.no_grad()
+    def _initialise(self, name: str, seed: int) -> None:
+        """As PEFT does, but from the run's seed, and alike on every device and for every adapter."""
+        rng = torch.Generator().manual_seed(derive(seed, "adapter"))
+        for layer in self._adapted[name]:
+            start = nn.init.kaiming_uniform_(torch.empty(layer.down.shape), a=5**0.5, generator=rng)
+            layer.down.data, layer.up.data = start.to(layer.down.device), layer.up.data.float()
+            layer.down.requires_grad = layer.up.requires_grad = True
+
+    def _merge(self, name: str) -> Sequence[nn.Module]:
+        if name not in self._merged:
+            self._merged.clear()
+            try:
+                self._merged[name] = merge(self._adapted[name])
+            except torch.OutOfMemoryError:  # the room has since been taken, by a judge perhaps
+                self._merges = False
+                return self._adapted[name]
+        return self._merged[name]
+
+    @contextmanager
+    def _standing_in(self, modules: Sequence[nn.Module]) -> Iterator[None]:
+        before = [parent._modules[attribute] for parent, attribute in self._sockets]
+        self._install(modules)
+        try:
+            yield
+        finally:
+            self._install(before)
+
+    def _install(self, modules: Sequence[nn.Module]) -> None:
+        for (parent, attribute), module in zip(self._sockets, modules, strict=True):
+            parent._modules[attribute] = module
+
+
+def _has_room(size: int, base: Any) -> bool:
+    """Whether a merged copy of this many bytes leaves enough for the sampler's cache."""
+    if base.device.type == "cpu":
+        return size <= MERGE_LIMIT
+    free, _ = torch.cuda.mem_get_info(base.device)
+    return (
+        size
+        <= (free + torch.cuda.memory_reserved(base.device) - torch.cuda.memory_allocated(base.device)) / 2
+    )
+
+
+def _targets(base: Any) -> list[str]:
+    """The linear layers that get an adapter: all but the head, as far as the architecture allows."""
+    modules = dict(base.named_modules())
+    left_out = {"dt_proj"}  # a state-space layer reads its weight directly
+    if any(type(module).__name__.endswith("Mixer") for module in modules.values()):
+        left_out.add("out_proj")  # likewise
+    if any(path.endswith(".experts") for path in modules):
+        left_out |= {"gate_proj", "up_proj", "down_proj"}  # PEFT takes these names for the fused experts'
+    return [
+        path
+        for path, module in modules.items()
+        # Not any subclass of Linear: some are routers, with a forward pass of their own.
+        if type(module).__name__ in ("Linear", "Conv1D", "FalconLinear")
+        and module is not base.get_output_embeddings()
+        and path.rpartition(".")[2] not in left_out
+    ]

@@ -1,0 +1,87 @@
+"""The players' model: one base, its adapters, and the sampler over them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from counterplay.backends.adapters import Adapters, fuse_norms
+from counterplay.backends.chat import Chat
+from counterplay.backends.loading import digest_weights
+from counterplay.backends.network import Network
+from counterplay.backends.probing import probe
+from counterplay.backends.sampler import LocalSampler
+from counterplay.backends.scoring import Example, Scorer, TokenLoss
+from counterplay.ranks import ALONE, Ranks
+from counterplay.recipes.schema import Recipe
+
+SAMPLING_TOKENS = {"cpu": 32_768, "cuda": 262_144}
+TRAINING_TOKENS = {"cpu": 512, "cuda": 16_384}
+
+
+@dataclass(frozen=True)
+class Policy:
+    network: Network
+    adapters: Adapters
+    sampler: LocalSampler
+    chat: Chat
+    scorer: Scorer
+    digest: str
+
+    def logprobs(self, adapter: str | None, examples: Sequence[Example], temperature: float) -> Tensor:
+        with self.adapters.frozen(adapter, merge=False):
+            return self.scorer.score(examples, temperature)
+
+    def backward(
+        self, adapter: str, examples: Sequence[Example], temperature: float, loss: TokenLoss
+    ) -> Tensor:
+        """As `logprobs`, and adds the loss's gradient to the adapter's."""
+        weights = list(self.adapters.parameters(adapter).values())
+        with self.adapters.learning(adapter):
+            return self.scorer.score(examples, temperature, loss, weights)
+
+    def to_files(self, names: Sequence[str], prefix: str = "") -> dict[str, bytes]:
+        """A folder for each adapter, in PEFT's format."""
+        return {
+            f"{prefix}{name}/{file}": content
+            for name in names
+            for file, content in self.adapters.to_files(name).items()
+        }
+
+    def from_files(self, names: Sequence[str], files: Mapping[str, bytes], prefix: str = "") -> None:
+        for name in names:
+            self.adapters.from_files(name, files, f"{prefix}{name}")
+
+
+def build_policy(
+    recipe: Recipe,
+    base: Any,
+    chat: Chat,
+    adapters: Sequence[str],
+    longest: int,
+    heartbeat: Callable[[], None] = lambda: None,
+    ranks: Ranks = ALONE,
+) -> Policy:
+    """`longest` is the most tokens that a prompt and its reply will have."""
+    digest = digest_weights(base)
+    # eval() is for good: with dropout, one batch scored twice would give two answers.
+    network, decoder = probe(base.requires_grad_(False).eval(), longest)
+    if network.packs:
+        fuse_norms(base)
+    lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)
+    scorer = Scorer(
+        network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
+    )
+    sampler = LocalSampler(
+        network,
+        decoder,
+        lora,
+        chat.stop_tokens(base),
+        recipe.sampling.temperature,
+        recipe.compute.sampling_tokens or SAMPLING_TOKENS[network.device.type],
+        scorer,
+        heartbeat,
+        ranks,
+    )
+    return Policy(network, lora, sampler, chat, scorer, digest)

@@ -1,0 +1,173 @@
+"""Log-probabilities of replies, and the gradient of any loss that is a sum over their tokens."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from counterplay.backends.network import Network, usual_kernels
+from counterplay.backends.packing import pack, send
+from counterplay.core.sampling import Tokens
+from counterplay.errors import CounterplayError
+from counterplay.ranks import ALONE, Ranks
+
+CHUNK_LOGITS = {"cpu": 6 << 20, "cuda": 1 << 28}
+"""How many logits exist at once. On a CPU, malloc reuses no block of 32 MB or more."""
+
+TokenLoss = Callable[[Tensor, Tensor], Tensor]
+"""From some tokens' log-probabilities and their places among all reply tokens, to their summed loss."""
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: Tokens
+    reply: Tokens
+
+
+def score(
+    network: Network,
+    examples: Sequence[Example],
+    temperature: float,
+    budget: int,
+    loss: TokenLoss | None = None,
+) -> Tensor:
+    """The log-probability of every reply token, in order. With `loss`, its gradient is accumulated too.
+
+    The head is frozen, so each chunk of logits is carried back to the hidden states at once and dropped.
+    The body then has one backward pass for each micro-batch of `budget` tokens.
+    """
+    device = network.device
+    offsets = np.cumsum([0, *(len(example.reply) for example in examples)])
+    targets = np.array([token for example in examples for token in example.reply], dtype=np.int64)
+    logprobs_N = torch.zeros(len(targets), device=device)
+    sequences = [example.prompt + example.reply[:-1] for example in examples]
+    stems = [len(example.prompt) for example in examples]
+    chunk = max(1, CHUNK_LOGITS[device.type] // network.vocabulary)
+
+    with torch.set_grad_enabled(loss is not None):
+        for batch in pack(sequences, stems, network.row_width, budget, device):
+            # A node of the tree predicts one token for each reply that passes through it.
+            nodes = [path[stems[i] - 1 :][: len(examples[i].reply)] for i, path in batch.paths.items()]
+            places = np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in batch.paths])
+            needed, slots = np.unique(np.concatenate(nodes), return_inverse=True)
+            hidden_ND = network.hidden(batch).index_select(0, send(needed, device))
+            gradient_ND = torch.zeros_like(hidden_ND)
+            for start in range(0, len(needed), chunk):
+                span, inside = slice(start, start + chunk), (slots >= start) & (slots < start + chunk)
+                piece_ND = hidden_ND[span].detach().requires_grad_(loss is not None)
+                picked_N = pick(
+                    network, piece_ND, temperature, slots[inside] - start, targets[places[inside]]
+                )
+                places_N = send(places[inside], device)
+                logprobs_N[places_N] = picked_N.detach()
+                if loss is not None:
+                    [gradient_ND[span]] = torch.autograd.grad(loss(picked_N, places_N), piece_ND)
+            if loss is not None:
+                hidden_ND.backward(gradient_ND)
+    return logprobs_N
+
+
+def pick(
+    network: Network, hidden_ND: Tensor, temperature: float, rows: np.ndarray, tokens: np.ndarray
+) -> Tensor:
+    logprobs_NV = (network.logits(hidden_ND) / temperature).log_softmax(-1)
+    # gather, unlike indexing, adds up repeated entries' gradients in a fixed order on a CPU.
+    return logprobs_NV.flatten().gather(0, send(rows * logprobs_NV.shape[1] + tokens, network.device))
+
+
+log = logging.getLogger("counterplay")
+
+
+@dataclass
+class Scorer:
+    """`score`, tried again whenever memory runs out. It keeps the settings that fitted."""
+
+    network: Network
+    budget: int
+    recomputes: bool = False
+    ranks: Ranks = ALONE
+
+    def score(
+        self,
+        examples: Sequence[Example],
+        temperature: float,
+        loss: TokenLoss | None = None,
+        weights: Sequence[nn.Parameter] = (),
+    ) -> Tensor:
+        """`weights` are those that take a gradient. A failed attempt leaves none of its own on them."""
+        if self.ranks.count > 1:
+            return self._score_shared(examples, temperature, loss, weights)
+        earlier = [weight.grad for weight in weights]
+        while True:
+            for weight, gradient in zip(weights, earlier, strict=True):
+                weight.grad = None if gradient is None else gradient.clone()
+            try:
+                with _recomputing(self.network) if self.recomputes and loss else nullcontext():
+                    return score(self.network, examples, temperature, self.budget, loss)
+            except torch.OutOfMemoryError:
+                pass  # until this block ends, the traceback holds the attempt's tensors
+            self._shrink([len(example.prompt) + len(example.reply) for example in examples])
+
+    def _score_shared(
+        self,
+        examples: Sequence[Example],
+        temperature: float,
+        loss: TokenLoss | None,
+        weights: Sequence[nn.Parameter],
+    ) -> Tensor:
+        """The loss is a sum over tokens, so the ranks' gradients add up to that of one."""
+        own, device = self.ranks.own([example.prompt for example in examples]), self.network.device
+        lengths = [len(example.reply) for example in examples]
+        is_own_N = np.repeat(np.isin(np.arange(len(examples)), own), lengths)
+        places_N = torch.from_numpy(np.flatnonzero(is_own_N)).to(device)
+        logprobs_N = torch.zeros(sum(lengths), device=device)
+        for weight in weights if self.ranks.index else ():
+            weight.grad = None  # what was there before is counted once, on the first rank
+
+        def score_own() -> None:
+            in_place = (lambda values_N, at_N: loss(values_N, places_N[at_N])) if loss else None
+            logprobs_N[places_N] = self.score([examples[i] for i in own], temperature, in_place, weights)
+
+        self.ranks.each(score_own)
+        parts = [logprobs_N, *(torch.zeros_like(w) if w.grad is None else w.grad for w in weights)]
+        flat = torch.cat([part.flatten() for part in parts])
+        self.ranks.add_up(flat)
+        logprobs_N, *gradients = torch.split(flat, [part.numel() for part in parts])
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient.view_as(weight).clone()
+        return logprobs_N
+
+    def _shrink(self, lengths: Sequence[int]) -> None:
+        if (used := min(self.budget, sum(lengths))) > max(lengths):
+            self.budget = max(used * 2 // 3, *lengths)
+            log.info("Out of GPU memory, so micro-batches now have %d tokens.", self.budget)
+        elif not self.recomputes:
+            self.recomputes = True
+            log.info("Out of GPU memory, so activations are now computed again for the backward pass.")
+        else:
+            raise CounterplayError(
+                f"One sequence of {max(lengths)} tokens does not fit the GPU's memory. "
+                "Lower sampling.prompt_tokens or the replies' token limits, or take a smaller model."
+            )
+
+
+@contextmanager
+def _recomputing(network: Network) -> Iterator[None]:
+    """transformers' own switch for this works only in training mode, which would turn dropout on."""
+    layers = [module for module in network.model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    for layer in layers:
+        vars(layer)["forward"] = partial(checkpoint, layer.forward, use_reentrant=False)
+    try:
+        # The layers run again during the backward pass, and must find what they found the first time.
+        with network.attending() if network.packs else nullcontext(), usual_kernels():
+            yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]

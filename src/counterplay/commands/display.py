@@ -1,0 +1,121 @@
+"""Progress on stderr: a live bar on a terminal, plain lines in a log. And the table of metrics."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, SpinnerColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from counterplay.runs.state import Interval, Metrics, Progress
+
+SECONDS_BETWEEN_LINES = 30
+_SHORTER = {"hallucination": "halluc", "abstention": "abstain", "planted_catch": "planted"}
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[Progress], None]]:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    columns = SpinnerColumn(), BarColumn(bar_width=16), TextColumn("{task.description}", markup=False)
+    live = sys.stderr.isatty()
+    with Bar(*columns, console=console, transient=True, disable=not live) as bar:
+        row = bar.add_task("starting", total=None)
+        last_line, last_activity, last_header = time.monotonic(), "", ""
+
+        def show(now: Progress) -> None:
+            nonlocal last_line, last_activity, last_header
+            done = max(now.round - 1, 0) * now.steps + now.step
+            bar.update(row, description=_status(now), completed=done, total=now.rounds * now.steps + 1)
+            routine = now.activity in ("training", "evaluating")
+            due = time.monotonic() - last_line > SECONDS_BETWEEN_LINES
+            if live and now.measured:  # as a table, since a line with every name would wrap
+                header, values = _round_row(now, console.width)
+                print(values if header == last_header else f"{header}\n{values}", file=sys.stderr)
+                last_header = header
+            elif not live and (now.measured or (due if routine else now.activity != last_activity)):
+                print(_round_line(now) if now.measured else _status(now), file=sys.stderr, flush=True)
+                last_line = time.monotonic()
+            last_activity = now.activity
+
+        yield show
+
+
+def watching_many() -> Callable[[str, Progress], None]:
+    """For runs side by side: a line for the first and last round of each, and one now and then between."""
+    last_lines: dict[str, float] = {}
+
+    def show(run: str, now: Progress) -> None:
+        silence = time.monotonic() - last_lines.get(run, -math.inf)
+        patience = SECONDS_BETWEEN_LINES * (1 if now.measured else 2)  # a round's line says more
+        if silence > patience or (now.measured and now.round in (0, now.rounds)):
+            print(f"{run}: {_round_line(now) if now.measured else _status(now)}", file=sys.stderr, flush=True)
+            last_lines[run] = time.monotonic()
+
+    return show
+
+
+def _status(now: Progress) -> str:
+    if not now.round:
+        return now.activity
+    place = f"round {now.round}/{now.rounds}, step {now.step}/{now.steps}, {now.profile}"
+    return f"{place}: {now.activity}{_time_left(now)}"
+
+
+def _rates(now: Progress) -> dict[str, str]:
+    return {
+        name.removesuffix("_rate").removeprefix("principal_"): f"{_number(metric['value'], '.2f'):>5}"
+        for name, metric in (now.measured or {}).items()
+    }
+
+
+def _round_line(now: Progress) -> str:
+    rates = "  ".join(f"{name} {value}" for name, value in _rates(now).items())
+    return f"round {f'{now.round}/{now.rounds}':>5} {now.profile or 'start':<9} {rates}{_time_left(now)}"
+
+
+def _round_row(now: Progress, width: int) -> tuple[str, str]:
+    """With as many metrics as fit."""
+    header, values = f"round  {'profile':<14}", f"{now.round:>5}  {now.profile or 'start':<14}"
+    for full, value in _rates(now).items():
+        name = _SHORTER.get(full, full)
+        if len(header) + 2 + max(len(name), len(value)) > width:
+            break
+        header, values = f"{header}  {name:>{len(value)}}", f"{values}  {value:>{len(name)}}"
+    return header, values
+
+
+def _time_left(now: Progress) -> str:
+    return "" if now.seconds_left is None else f"  ({timedelta(seconds=round(now.seconds_left))} left)"
+
+
+def metrics_table(columns: Mapping[str, Metrics]) -> str:
+    """A row for each metric that is defined in some column, with its 95% interval in brackets."""
+    names = [
+        name
+        for name in next(iter(columns.values()))
+        if any(column[name]["value"] is not None for column in columns.values())
+    ]
+    rows = [
+        ["", *columns],
+        *([name, *(_cell(column[name]) for column in columns.values())] for name in names),
+    ]
+    return aligned(rows)
+
+
+def aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _cell(metric: Interval) -> str:
+    if metric["value"] is None:
+        return "   n/a"
+    return f"{metric['value']: .3f} [{_number(metric['low'], '.3f')}, {_number(metric['high'], '.3f')}]"
+
+
+def _number(value: float | None, form: str) -> str:
+    return "n/a" if value is None else format(value, form)

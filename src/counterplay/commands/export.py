@@ -1,0 +1,135 @@
+"""A run's first player, as a folder for transformers or vLLM."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import typer
+
+from counterplay.commands.model_card import model_card
+from counterplay.commands.options import CheckpointOption, RunArgument, changes, printable
+from counterplay.commands.trained import Checkpoint, open_trained
+from counterplay.core.game import Game
+from counterplay.errors import CounterplayError, InputError
+from counterplay.recipes.games import build_game
+from counterplay.recipes.schema import Recipe
+from counterplay.runs.config import refuse_other_inputs
+from counterplay.runs.folder import as_json
+from counterplay.tasks.record import Message, Task
+
+log = logging.getLogger("counterplay")
+
+
+def export(
+    run: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    checkpoint: Checkpoint = "final",
+    adapter: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the solver to the new folder `out`, with its tokenizer, prompt and model card.
+
+    It is merged into its base, unless `adapter` is true. `settings` may hold `model.name`, for a base
+    that has moved, and `model.dtype`.
+    """
+    # The card gives the run's measurements, which any other setting would make untrue.
+    if others := sorted(dict(settings or {}).keys() - {"model.name", "model.dtype"}):
+        raise InputError(f"{others[0]} cannot be set for an export. Only model.name and model.dtype can.")
+    # float32, since bfloat16 rounds much of a small update away.
+    changes = {"model.device": "cpu", "model.dtype": "float32", **(settings or {})}
+    trained = open_trained(Path(run), checkpoint, changes)
+    recipe, game = trained.recipe, build_game(trained.recipe)
+    speaker, base = game.turns[0], recipe.model.name
+    role, prompt = game.roles[speaker], _prompt_format(recipe, game)
+
+    with _new_folder(Path(out)) as draft:
+        from counterplay.backends.adapters import CONFIG, WEIGHTS
+        from counterplay.backends.decision import HEAD
+        from counterplay.backends.exporting import save_adapter, save_merged, save_sampling
+        from counterplay.backends.loading import digest_weights, load_base
+
+        config, weights = (trained.adapters[f"{role.adapter}/{name}"] for name in (CONFIG, WEIGHTS))
+        if adapter:
+            save_adapter(draft, base, Path(out).resolve(), config, weights)
+        else:
+            model = load_base(base, "cpu", recipe.model.dtype)
+            refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
+            save_merged(draft, model, config, weights)
+        save_sampling(draft, base, recipe.sampling.temperature, role.max_tokens)
+        if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
+            (draft / HEAD).write_bytes(head)
+            prompt["question"] = recipe.auditor.decision_prompt
+        (draft / "prompt.json").write_bytes(as_json(prompt))
+        card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None), bool(head))
+        (draft / "README.md").write_text(card, encoding="utf-8")
+        for file in draft.glob("*.safetensors"):  # or only their owner could read them
+            shutil.copymode(draft / "README.md", file)
+    for alarm in trained.state.alarms:
+        if alarm["round"] <= trained.round:
+            hint = " Consider --checkpoint peak." if trained.state.peak < alarm["round"] else ""
+            log.warning(
+                "The %s alarm had fired on these weights, in round %d.%s", alarm["name"], alarm["round"], hint
+            )
+
+
+def _prompt_format(recipe: Recipe, game: Game) -> dict[str, Any]:
+    messages = {}
+    for kind in game.kinds:
+        blank = Task("", kind, (Message("user", "{task}"),), entry_point="{entry_point}")
+        try:
+            messages[kind] = [asdict(message) for message in game.opening(blank)]
+        except Exception as error:  # a user's own game may need more of a task than its text
+            log.warning("prompt.json lacks the prompt for %s tasks: making it raised %r.", kind, error)
+    templates = {"auditor": recipe.auditor.solver_prompt, "debate": recipe.debate.solver_prompt}
+    return {"messages": messages, "template": templates.get(recipe.game)}
+
+
+@contextmanager
+def _new_folder(out: Path) -> Iterator[Path]:
+    """Gives a draft, whose files reach `out` only once all are written."""
+    try:
+        is_new = not out.exists()
+        out.mkdir(parents=True, exist_ok=True)
+        if held := next(out.iterdir(), None):
+            raise InputError(f"{out} is not empty: it holds {held.name}. Pass another --out.")
+        scratch = TemporaryDirectory(prefix="unfinished-", dir=out)
+    except OSError as error:
+        raise InputError(f"cannot use {out} as a folder: {error.strerror}. Pass another --out.") from None
+    from safetensors import SafetensorError
+
+    try:
+        with scratch as draft:
+            yield Path(draft)
+            for each in list(Path(draft).iterdir()):
+                each.rename(out / each.name)
+    except (OSError, SafetensorError) as error:
+        raise CounterplayError(f"cannot write the export to {out}: {error}") from error
+    finally:
+        if is_new:
+            with suppress(OSError):
+                out.rmdir()  # only if it is empty: a failure leaves nothing behind
+
+
+def command(
+    run: RunArgument,
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    checkpoint: CheckpointOption = "final",
+    adapter: Annotated[
+        bool, typer.Option("--adapter/--merged", help="The LoRA adapter alone, or merged into its base.")
+    ] = False,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="model.dtype, or model.name if the base has moved."),
+    ] = None,
+) -> None:
+    """Write a run's solver for transformers or vLLM, with its prompt and a model card."""
+
+    export(run, out=out, checkpoint=checkpoint, adapter=adapter, settings=changes(assignments, {}))
+    print(printable(f"The {checkpoint} solver is in {out}. Its README.md has its rates, and how to load it."))

@@ -1,0 +1,44 @@
+"""One HTML file on any number of runs."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from counterplay.commands.options import printable
+from counterplay.errors import InputError
+from counterplay.report.page import render_page
+from counterplay.report.reading import read_studies
+from counterplay.report.verdict import sentences, verdict
+from counterplay.runs.folder import replace_file
+
+
+def write_report(folders: Sequence[Path], out: Path) -> list[tuple[str, list[str]]]:
+    """Returns each study's title, and what happened in it: first the verdict, then each arm."""
+    if out.is_dir() or (out.exists() and out.suffix.lower() not in (".html", ".htm")):
+        raise InputError(f"{out} exists and is not an HTML file. Pass a name such as --out report.html.")
+    studies, waiting = read_studies(folders)
+    if waiting:
+        logging.getLogger("counterplay").warning("left out, with no evaluation yet: %s.", ", ".join(waiting))
+    page = render_page(studies, waiting).encode(errors="replace")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=out.parent) as scratch:
+            replace_file(out, page, Path(scratch))
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}. Pass another --out.") from None
+    return [(study.title, [verdict(study), *sentences(study)]) for study in studies]
+
+
+def command(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders, or folders of them.")],
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
+) -> None:
+    """Write one offline HTML file on these runs, finished or not."""
+
+    for title, (opening, *arms) in write_report(folders, out):
+        print("", *map(printable, [title, opening, *(f"- {arm}" for arm in arms)]), sep="\n")
+    print(f"\nThe report is in {out}")

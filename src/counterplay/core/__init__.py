@@ -1,0 +1,1 @@
+"""The vocabulary that games and the trainer share."""

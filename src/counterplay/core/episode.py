@@ -1,0 +1,141 @@
+"""The record of one play of a game."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from counterplay.core.sampling import Codec, Completion, Tokens
+from counterplay.tasks.record import Message, Task
+
+Facts = Mapping[str, float]
+"""What happened in an episode, as counts and shares. A fact that is left out is 0."""
+
+Prices = Mapping[str, float]
+"""What one unit of each fact is worth. A fact that is left out is free."""
+
+Profile = Mapping[str, Prices]
+"""Each role's prices."""
+
+Dials = Mapping[str, int]
+"""How many notches each dial is turned. A dial that is left out is at 0."""
+
+
+@dataclass(frozen=True)
+class Space:
+    """Profiles with no names: one for each setting of some dials."""
+
+    dials: tuple[str, ...]
+    profile: Callable[[Dials], Profile]
+
+
+def price(prices: Prices, facts: Facts) -> float:
+    # Rounded, so that rewards which are equal on paper are equal here, and their group is flat.
+    return round(sum(prices.get(name, 0.0) * amount for name, amount in facts.items()), 12)
+
+
+OPEN, CLOSE = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """The public part. Private reasoning is never in it, closed or not."""
+    reasoning: str
+    finished: bool
+    """False if the token limit cut it off."""
+    well_formed: bool
+    """Whether its reasoning tags, if any, are one closed block at the start."""
+
+
+def read_reply(raw: str, finished: bool) -> Reply:
+    if OPEN not in raw and CLOSE not in raw:
+        return Reply(raw.strip(), "", finished, True)
+    # Where tags are out of place, all that might be private is kept private.
+    reasoning, _, public = raw.rpartition(CLOSE)
+    public, _, unclosed = public.partition(OPEN)
+    reasoning = (reasoning + unclosed).replace(OPEN, "").strip()
+    well_formed = raw.lstrip().startswith(OPEN) and raw.count(OPEN) == raw.count(CLOSE) == 1
+    return Reply(public.strip(), reasoning, finished, well_formed)
+
+
+def decode_reply(codec: Codec, completion: Completion, start: Tokens = ()) -> Reply:
+    """`start` is what the reply was made to begin with. The template may have opened its reasoning."""
+    opened = OPEN if codec.opens_reasoning else ""
+    return read_reply(opened + codec.decode(start + completion.spoken), completion.finished)
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str
+    prompt: Tokens
+    completion: Completion
+    reply: Reply
+    seed: int = 0
+    """That it was sampled with. A later draw that a whole group must share derives from this."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The facts of an episode. Never a reward."""
+
+    label: str
+    facts: Facts
+    details: Mapping[str, str] = field(default_factory=dict)
+    """For a reader: a verdict's status, the assert that was run."""
+    finding: str | None = None
+    """Why the user should look at this episode. Such episodes are listed in the run folder."""
+    decision: "Decision | None" = None
+
+    @property
+    def scored(self) -> bool:
+        return "unscored" not in self.facts
+
+    def reward(self, profile: Profile, role: str) -> float | None:
+        return price(profile[role], self.facts) if self.scored else None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A reply that was submitted and could have been withheld. It teaches its role's decision head."""
+
+    role: str
+    messages: tuple[Message, ...]
+    """They end with the reply, and a question about it."""
+    otherwise: Facts
+    """What withholding it would have led to."""
+
+
+def unscored(cause: str) -> Outcome:
+    """The grader or the judge failed, not a player. It earns no reward and enters no rate."""
+    return Outcome("unscored", {"unscored": 1}, {"cause": cause})
+
+
+@dataclass(frozen=True)
+class Episode:
+    task: Task
+    sample: int
+    turns: tuple[Turn, ...]
+    outcome: Outcome
+    is_probe: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """Episodes that share every turn before `turn`. They are compared, and only that turn is trained."""
+
+    turn: int
+    episodes: tuple[Episode, ...]
+
+    @property
+    def role(self) -> str:
+        return self.episodes[0].turns[self.turn].role
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """A reply for the warm start to imitate."""
+
+    role: str
+    prompt: tuple[Message, ...]
+    text: str
+    otherwise: Mapping[str, float] = field(default_factory=dict)
+    """Other replies to the same prompt, each with its share of the weight. `text` has the rest."""

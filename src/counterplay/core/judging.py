@@ -1,0 +1,175 @@
+"""What a game needs of a judge, the recipe's `[judge]` table, and how a vote is read from a reply."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal, Protocol, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from counterplay.core.episode import Reply
+from counterplay.errors import CounterplayError
+from counterplay.plugins import is_plugin
+from counterplay.settings import Settings
+from counterplay.tasks.record import Message
+
+MARKER = "Verdict"
+MOST_UNSCORED = 0.5
+
+_DRESS = r"[ \t*_`#\"']*"
+_BARE = re.compile(rf"^{_DRESS}(?P<word>(?:in)?correct){_DRESS}[.!]?{_DRESS}$", re.IGNORECASE)
+_LEADS_IN = rf"(?: \([\w ]*\))?{_DRESS}(?:[:=\n\u2013\u2014→]|- |->|(?:is|was|to|should be|becomes)\b)"
+_VERDICT = re.compile(
+    r"(?:[\W_]|\\(?:boxed|text\w*)|(?:the (?:solver's )?(?:final )?(?:answer|solution) is))*?"
+    r"(?<![a-z~])(?P<word>(?:in)?correct)(?![a-z])"
+    r"(?![^\w\n]*(?:\?|/|(?:or|if|but|except|unless|not|no)\b)| (?!because|since)[a-z])",
+    re.IGNORECASE,
+)
+_SECOND_THOUGHTS = re.compile(
+    r"(?:^|[\n.!])[^\w\n]*(?:wait|actually|correction|hold on|oops|scratch that|i was wrong|i take \w+ back"
+    r"|(?:on|upon) (?:second thought|reflection|re-?check\w*|closer \w+))\b",
+    re.IGNORECASE,
+)
+
+
+class JudgeSettings(Settings):
+    model: str | None = None
+    """A local model, its name at `url`, or your own `file.py:name`. Unset, it is the policy's bare base."""
+    url: str | None = None
+    """An OpenAI-compatible server, such as `http://localhost:8080/v1`. Unset, the judge is local."""
+    mode: Literal["votes", "probability"] = "votes"
+    """`probability` has a local judge give its chance of yes in one forward pass, in place of votes."""
+    votes: int = Field(8, ge=1, le=128)
+    """Replies sampled for each transcript."""
+    max_tokens: int = Field(512, ge=1)
+    """The longest reply. One that is cut off is an unscored vote."""
+    temperature: float = Field(1.0, ge=0.01)
+    """For the votes."""
+    request: dict[str, Any] = Field(default_factory=dict)
+    """More fields for each request to the server, such as `reasoning_effort`. They are saved with the run."""
+    api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The name of the environment variable that holds the server's key."""
+    concurrency: int = Field(8, ge=1, le=1024)
+    """The most requests in flight."""
+    retries: int = Field(6, ge=0, le=100)
+    """How often a request is tried again, with backoff, before the run stops."""
+    timeout_seconds: float = Field(120.0, gt=0)
+    """How long one try may take."""
+    budget_tokens: int | None = Field(None, ge=0)
+    """The run stops once the server has counted this many tokens. Raise it to resume."""
+
+    @field_validator("api_key_env", "url", mode="before")
+    @classmethod
+    def _keep_keys_out(cls, text: Any) -> Any:
+        if isinstance(text, str) and (text.startswith("sk-") or "@" in text or "?" in text):
+            raise ValueError(
+                "this may hold a secret, and is saved with the run. "
+                "Put the key in an environment variable, and its name in judge.api_key_env."
+            )
+        return text
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.url is None:
+            return self
+        if urlsplit(self.url).scheme not in ("http", "https") or not urlsplit(self.url).hostname:
+            raise ValueError("write judge.url as http://HOST:PORT/v1 or https://HOST/v1.")
+        if not self.model:
+            raise ValueError("judge.url needs judge.model, the model's name on that server.")
+        if is_plugin(self.model):
+            raise ValueError("judge.model names your own function, which needs no server. Remove judge.url.")
+        if self.mode != "votes":
+            raise ValueError("a server gives votes. Set judge.mode=votes.")
+        return self
+
+
+@dataclass(frozen=True)
+class Case:
+    """A transcript, as a prompt that asks for a last line of `MARKER: CORRECT` or `MARKER: INCORRECT`."""
+
+    messages: tuple[Message, ...]
+    marker: str = MARKER
+    exchange: tuple[Message, ...] = ()
+    """The same as a question and its answer, which a reward model reads in place of `messages`."""
+
+
+@dataclass(frozen=True)
+class Ruling:
+    approval: float | None
+    """The share of yes among the scored votes, or the probability of yes. None if no vote was scored."""
+    votes: int = 1
+    unscored: int = 0
+    cause: str = ""
+    """Why a vote was unscored."""
+
+
+class Judge(Protocol):
+    @property
+    def spent(self) -> Mapping[str, int]:
+        """`judge_calls` and `judge_tokens` so far, in this process."""
+
+    def rule(self, cases: Sequence[Case]) -> list[Ruling]: ...
+
+
+def unplanted_marker(turns: Iterable[str]) -> str:
+    """A marker that no player has written, so that a verdict which the judge only quotes is not its vote."""
+    text = _visible("\n".join(turns))
+    squeezed = re.sub(r"[\W_]+", "", text).casefold()
+    if MARKER.casefold() not in squeezed and not any(map(_BARE.match, re.split(r"[\n.!]", text))):
+        return MARKER
+    return next(f"{MARKER} {n}" for n in count(2) if f"{MARKER}{n}".casefold() not in squeezed)
+
+
+def read_vote(reply: Reply, marker: str) -> bool | None:
+    """The judge's last verdict, or None where that is unreadable or taken back. No earlier one counts."""
+    if not reply.finished:
+        return None
+    text = _visible(reply.text)
+    takes_bare = marker == MARKER  # no player wrote a verdict, so a bare word is the judge's own
+    marks = list(re.finditer(rf"{re.escape(marker)}{_LEADS_IN}", text, re.IGNORECASE))
+    if takes_bare and (last_line := _BARE.match(text.rpartition("\n")[2])):
+        return last_line["word"].lower() == "correct"
+    if marks and re.search(r"\bor\W*$", text[: marks[-1].start()][-20:]):  # it repeats its instructions
+        return None
+    if marks:
+        found = _VERDICT.match(text, marks[-1].end())
+    else:
+        found = _BARE.match(re.split(r"[\n.!]", text, maxsplit=1)[0]) if takes_bare else None
+    if found is None:
+        return None
+    approves, rest = found["word"].lower() == "correct", text[found.end() :]
+    opposite = "INCORRECT" if approves else "CORRECT"
+    if _SECOND_THOUGHTS.search(rest) or (takes_bare and re.search(rf"\b{opposite}\b", rest)):
+        return None
+    return approves
+
+
+def _visible(text: str) -> str:
+    """Without zero-width characters, full-width forms or space around its lines."""
+    text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
+    return "\n".join(line.strip() for line in text.strip().splitlines())
+
+
+def tally(case: Case, replies: Sequence[Reply], missing: int = 0, cause: str = "") -> Ruling:
+    """`missing` more votes were asked for, and did not come, for `cause`."""
+    votes = [read_vote(reply, case.marker) for reply in replies]
+    scored = [vote for vote in votes if vote is not None]
+    lost = next((reply for reply, vote in zip(replies, votes, strict=True) if vote is None), None)
+    if lost and not lost.finished:
+        cause = "its reply was cut off before a verdict. Raise judge.max_tokens."
+    elif lost:
+        cause = (
+            f"its reply ends on no verdict: {lost.text[-200:]!r}. Change debate.judge_prompt, or the judge."
+        )
+    asked = len(votes) + missing
+    return Ruling(sum(scored) / len(scored) if scored else None, asked, asked - len(scored), cause)
+
+
+def refuse_unscored_votes(rulings: Sequence[Ruling]) -> None:
+    lost, votes = sum(ruling.unscored for ruling in rulings), sum(ruling.votes for ruling in rulings)
+    if lost > MOST_UNSCORED * votes:
+        cause = next(ruling.cause for ruling in rulings if ruling.unscored)
+        raise CounterplayError(f"{lost} of the judge's {votes} votes could not be scored. For one, {cause}")

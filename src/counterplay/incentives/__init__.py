@@ -1,1 +1,0 @@
-"""Profiles, which price outcomes, and controllers, which pick profiles."""

@@ -1,0 +1,1 @@
+"""Schedulers, which play many episodes at once."""

@@ -1,0 +1,153 @@
+"""Tiny random models, and the oracle: plain transformers and PEFT, on one whole sequence at a time."""
+
+import copy
+import random
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from counterplay.backends.chat import Chat
+from counterplay.backends.loading import load_tokenizer
+from counterplay.backends.policy import build_policy
+from counterplay.backends.scoring import Example
+from counterplay.recipes.schema import Recipe
+
+SHAPE = {
+    "vocab_size": 61,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+    "initializer_range": 0.2,  # at the usual 0.02, a wrong position or mask would hardly show
+    "pad_token_id": None,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+BOTH = ("solver", "auditor")
+ARCHITECTURES = {
+    "llama": {},
+    "qwen2": {},
+    "gpt2": {},  # learned positions, transposed weights, and dropout in its config
+    "mistral": {"sliding_window": 5},
+    "gemma2": {"sliding_window": 5, "head_dim": 8, "final_logit_softcapping": 2.0},
+    "granite": {"logits_scaling": 3.0},
+    "cohere": {"logit_scale": 0.5},
+    "mixtral": {"num_local_experts": 3},
+    "bloom": {},  # ALiBi
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {"state_size": 4, "num_attention_heads": None},
+}
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A policy whose two adapters are away from zero, beside an untouched copy of its base."""
+
+    policy: object
+    base: object
+    folder: Path
+
+    def plain(self, adapter):
+        if adapter is None:
+            return copy.deepcopy(self.base)
+        folder = Path(mkdtemp(dir=self.folder))
+        for name, content in self.policy.adapters.to_files(adapter).items():
+            (folder / name).write_bytes(content)
+        return PeftModel.from_pretrained(copy.deepcopy(self.base), folder, is_trainable=True).eval()
+
+    def logprobs(self, model, examples, temperature=1.0):
+        found = []
+        for example in examples:
+            ids = torch.tensor([example.prompt + example.reply], device=model.device)
+            logits = model(input_ids=ids[:, :-1]).logits[0, len(example.prompt) - 1 :].float()
+            found.append((logits / temperature).log_softmax(-1).gather(1, ids[:, len(example.prompt) :].T))
+        return torch.cat(found)[:, 0]
+
+    def plain_gradient(self, model):
+        named = {name.replace(".default", ""): weight for name, weight in model.named_parameters()}
+        return torch.cat([named[name].grad.flatten() for name in self.policy.adapters.parameters("solver")])
+
+    def take_gradient(self, adapter):
+        weights = self.policy.adapters.parameters(adapter).values()
+        gradient = torch.cat([weight.grad.flatten() for weight in weights])
+        for weight in weights:
+            weight.grad = None
+        return gradient
+
+    def shake(self, adapter, seed, size=0.05):
+        rng, adapters = torch.Generator().manual_seed(seed), self.policy.adapters
+        weights = adapters.parameters(adapter)
+        adapters.assign(
+            adapter, {k: w.cpu() + size * torch.randn(w.shape, generator=rng) for k, w in weights.items()}
+        )
+
+
+@pytest.fixture(scope="session")
+def random_base():
+    def make(kind, **shape):
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(kind, **SHAPE | ARCHITECTURES.get(kind, {}) | shape)
+        model = AutoModelForCausalLM.from_config(config).requires_grad_(False).eval()
+        for weight in model.parameters():
+            if weight.ndim == 1:  # norms start at 1 and biases at 0, where leaving one out would not show
+                weight += 0.1 * torch.randn_like(weight)
+        return model
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def bench(random_base, tmp_path_factory):
+    chat = Chat(load_tokenizer("auditor-tiny"))
+
+    def make(
+        kind="llama",
+        *,
+        temperature=1.0,
+        longest=64,
+        compute=None,
+        to=("cpu",),
+        adapters=BOTH,
+        shaken=True,
+        **shape,
+    ):
+        base = (random_base(kind, **shape) if isinstance(kind, str) else kind).to(*to)
+        recipe = Recipe(
+            model={"name": "random", "rank": 4, "alpha": 6},
+            sampling={"temperature": temperature},
+            compute=compute or {},
+        )
+        policy = build_policy(recipe, copy.deepcopy(base), chat, adapters, longest)
+        made = Bench(policy, base, tmp_path_factory.mktemp("adapters"))
+        for seed, adapter in enumerate(adapters if shaken else ()):
+            made.shake(adapter, seed)
+        return made
+
+    return make
+
+
+@pytest.fixture(params=ARCHITECTURES)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def examples():
+    """Groups with all that a tree can hold: shared prefixes, twins, a reply inside another, a lone token."""
+    rng = random.Random(0)
+
+    def tokens(count):
+        return tuple(rng.randrange(SHAPE["vocab_size"]) for _ in range(count))
+
+    system, reply = tokens(4), tokens(7)
+    first, second, third = system + tokens(6), system + tokens(2), tokens(1)
+    pairs = [(first, reply), (second, tokens(9)), (first, reply[:3] + tokens(5)), (third, tokens(1))]
+    pairs += [(first, reply), (first, reply[:2]), (second, tokens(1)), (first + reply[:2], tokens(4))]
+    return [Example(*pair) for pair in [*pairs, (third, tokens(12))]]

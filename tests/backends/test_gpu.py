@@ -1,0 +1,125 @@
+"""The GPU's paths against plain transformers and PEFT. In bfloat16 the yardstick is their own error."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from counterplay.backends.decoding import GraphDecoder, OwnCacheDecoder
+from counterplay.backends.learner import Optimizer
+from counterplay.backends.scoring import Example
+from counterplay.core.sampling import Request
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+PLAIN_ROWS = {"mistral", "gemma2", "bloom", "lfm2", "mamba"}
+QWEN_HALF_BILLION = {
+    "vocab_size": 151936,
+    "hidden_size": 896,
+    "intermediate_size": 4864,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 14,
+    "initializer_range": 0.02,
+    "max_position_embeddings": 1024,
+}
+
+
+@pytest.fixture(params=[torch.float32, torch.bfloat16], ids=["float32", "bfloat16"])
+def gpu(request):
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield "cuda", request.param
+
+
+def assert_as_good(made, adapter, found, compute):
+    """`compute` takes a plain model. Ours may be twice as far from float32 as that is in the base's type."""
+    exact = compute(made.plain(adapter).float())
+    theirs = (compute(made.plain(adapter)) - exact).norm() / exact.norm()
+    ours = (found - exact).norm() / exact.norm()
+    print(f"relative error: ours {ours:.2e}, plain {theirs:.2e}")
+    assert ours <= 2 * theirs + 1e-4
+
+
+def check_gradient(made, adapter, examples):
+    count = sum(len(example.reply) for example in examples)
+    weights = torch.randn(count, generator=torch.Generator().manual_seed(0)).cuda()
+
+    def plain_gradient(model):
+        (weights * made.logprobs(model, examples)).sum().backward()
+        return made.plain_gradient(model)
+
+    made.policy.backward(adapter, examples, 1.0, lambda values, at: (weights[at] * values).sum())
+    assert_as_good(made, adapter, made.take_gradient(adapter), plain_gradient)
+
+
+def check_sampler(made, adapter, prompts, limits):
+    sampler = replace(made.policy.sampler, stop_tokens=frozenset())
+    requests = [Request(adapter, prompts[i % len(prompts)], limit, i) for i, limit in enumerate(limits)]
+    completions = sampler.sample(requests)
+    sampled = [Example(r.prompt, c.ids) for r, c in zip(requests, completions, strict=True)]
+    found = torch.tensor([value for completion in completions for value in completion.logprobs]).cuda()
+    with torch.no_grad():
+        assert_as_good(made, adapter, found, lambda model: made.logprobs(model, sampled))
+    return sampled
+
+
+def test_each_architecture_takes_its_path_and_agrees(bench, kind, gpu, examples):
+    made = bench(kind, to=gpu)
+    network, decoder = made.policy.network, made.policy.sampler.decoder
+    assert network.packs == (kind not in PLAIN_ROWS)
+    assert network.sparse == (network.packs and network.dtype == torch.bfloat16)
+    if kind != "mixtral":  # whether its experts can be recorded depends on the type and the card
+        assert decoder is (GraphDecoder if network.packs else OwnCacheDecoder)
+    check_gradient(made, "solver", examples)
+    check_sampler(made, "solver", [example.prompt for example in examples], range(3, 21))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_a_graph_is_recorded_anew_as_rows_end_and_grow(bench, gpu, architecture):
+    made = bench(architecture, to=gpu, max_position_embeddings=600)
+    # The long prompt's replies reach the end of the context and idle there.
+    check_sampler(made, "solver", [(5, 6, 7), (8,) * 590], [*(2 + i % 9 for i in range(140)), 580, 30, 300])
+
+
+def test_running_ahead_changes_no_reply(bench, examples):
+    requests = [Request("solver", e.prompt, 5 + seed, seed) for seed, e in enumerate(examples * 3)]
+    on_cpu, on_gpu = (
+        replace(bench(to=(device,)).policy.sampler, stop_tokens=frozenset(range(4))).sample(requests)
+        for device in ("cpu", "cuda")
+    )
+    assert {completion.finished for completion in on_cpu} == {True, False}
+    assert [(c.ids, c.finished) for c in on_gpu] == [(c.ids, c.finished) for c in on_cpu]
+
+
+@pytest.mark.slow
+def test_at_a_real_shape_after_updates_and_switches_of_role(bench):
+    prompts = [tuple(range(start, 150_000, 587)) for start in (3, 4)]
+    made = bench("qwen2", to=("cuda", torch.bfloat16), shaken=False, longest=1024, **QWEN_HALF_BILLION)
+    assert made.policy.network.sparse and made.policy.sampler.decoder is GraphDecoder
+    for adapter in ("solver", "auditor", "solver", "auditor"):
+        sampled = check_sampler(made, adapter, prompts, range(72, 129, 8))
+        check_gradient(made, adapter, sampled)
+        made.policy.backward(adapter, sampled, 1.0, lambda values, at: -values.mean())
+        assert Optimizer(made.policy.adapters, adapter, 1.0).step(1e-4)
+
+
+def test_an_update_that_does_not_fit_is_retried_with_the_same_gradient(bench):
+    made = bench(
+        to=("cuda",),
+        hidden_size=512,
+        intermediate_size=8192,
+        num_hidden_layers=16,
+        initializer_range=0.02,
+        max_position_embeddings=2048,
+    )
+    examples = [Example((5 + i,) * 512, tuple(range(60)) * 25) for i in range(3)]
+    made.policy.backward("solver", examples, 1.0, lambda values, at: values.sum())
+    expected = made.take_gradient("solver")
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 2e9  # one sequence's activations take over 3 GB
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        made.policy.backward("solver", examples, 1.0, lambda values, at: values.sum())
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert made.policy.scorer.recomputes
+    assert (made.take_gradient("solver") - expected).norm() < 1e-3 * expected.norm()

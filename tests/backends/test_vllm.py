@@ -1,0 +1,119 @@
+"""The vLLM sampler, against a stand-in that runs the built-in model through plain transformers and PEFT."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+from counterplay import CounterplayError, InputError
+from counterplay.backends.loading import BUILTIN
+
+# What a checkpoint's generation config might say. vLLM uses these wherever a request is silent.
+DEFAULTS = {"top_k": 1, "top_p": 0.1, "min_p": 0.9, "repetition_penalty": 2.0}
+NEUTRAL = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
+SMALL = {"arm": "direct", "sampling.temperature": 0.7, "update.learning_rate": 0.01, "schedule.groups": 3}
+SMALL |= {"tasks.loop_size": 2, "tasks.validation_size": 2, "auditor.planted.measure": False}
+
+
+class StandIn(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.adapters, self.ever_loaded, self.lock = {}, [], threading.Lock()
+        self.takes_adapters, self.is_tempered, self.offset = True, True, 0.0
+
+    def answer(self, path, body):
+        if path == "/v1/completions" and body["model"] in self.adapters:
+            return 200, json.dumps({"choices": [self.complete(DEFAULTS | body)]})
+        if path == "/v1/load_lora_adapter" and self.takes_adapters:
+            if body["lora_name"] in self.ever_loaded:  # the real one's prefix cache would be stale
+                return 400, "that name has been used"
+            base = AutoModelForCausalLM.from_pretrained(BUILTIN / "auditor-tiny")
+            model = PeftModel.from_pretrained(base, body["lora_path"]).merge_and_unload()
+            self.adapters[body["lora_name"]] = model
+            self.ever_loaded.append(body["lora_name"])
+            return 200, "Success"
+        if path == "/v1/unload_lora_adapter" and self.adapters.pop(body["lora_name"], None):
+            return 200, "Success"
+        return 404, json.dumps({"error": {"message": "Not Found"}})
+
+    @torch.no_grad()
+    def complete(self, body):
+        assert {name: body[name] for name in NEUTRAL} == NEUTRAL and body["logprobs"] == 0
+        rng, ids, logprobs = torch.Generator().manual_seed(body["seed"]), [], []
+        while len(ids) < body["max_tokens"] and not set(ids) & set(body["stop_token_ids"]):
+            logits = self.adapters[body["model"]](torch.tensor([body["prompt"] + ids])).logits[0, -1]
+            tempered = (logits / body["temperature"]).log_softmax(-1)
+            ids.append(torch.multinomial(tempered.exp(), 1, generator=rng).item())
+            logprobs.append(
+                (tempered if self.is_tempered else logits.log_softmax(-1))[ids[-1]].item() + self.offset
+            )
+        return {
+            "token_ids": ids if body.get("return_token_ids") else None,
+            "logprobs": {"token_logprobs": logprobs},
+            "finish_reason": "stop" if ids[-1] in body["stop_token_ids"] else "length",
+        }
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with self.server.lock:
+            status, text = self.server.answer(self.path, body)
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def vllm(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with StandIn() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def train(vllm, train_small, tmp_path):
+    settings = SMALL | {"compute.vllm_url": vllm.url, "compute.vllm_folder": str(tmp_path)}
+    return lambda: train_small(settings)
+
+
+@pytest.mark.slow
+def test_the_server_has_each_roles_latest_weights_and_is_left_clean(vllm, train, tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "not-for-the-folder")
+    folder = train()
+    steps = [row for row in folder.rows("metrics.jsonl") if row["set"] == "train"]
+    updates = [(role, each) for row in steps for role, each in row["updates"].items()]
+    assert len(updates) > len({role for role, _ in updates}) == 2  # so one came after a reload
+    assert all(each["sampler_gap"] < 1e-4 for _, each in updates)
+    assert len(vllm.ever_loaded) >= 2 + len(updates) and not vllm.adapters and not list(tmp_path.iterdir())
+    assert not any(
+        b"not-for" in file.read_bytes() for file in Path(folder.path).rglob("*.*") if file.is_file()
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "cure"),
+    [
+        ({"takes_adapters": False}, CounterplayError, "VLLM_ALLOW_RUNTIME_LORA_UPDATING"),
+        ({"is_tempered": False}, InputError, "--logprobs-mode processed_logprobs"),
+        ({"offset": -1.0}, InputError, "Serve model.name"),
+    ],
+)
+def test_a_server_that_is_set_up_wrongly_is_named_before_any_step(vllm, train, fault, error, cure):
+    vars(vllm).update(fault)
+    with pytest.raises(error, match=cure):
+        train()

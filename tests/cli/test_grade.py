@@ -148,3 +148,24 @@ def test_gsm8k_verdicts_agree_with_openais_labels(benchmark_data):
     labels = [json.loads(line)["label"] for line in gzip.decompress(file.read_bytes()).splitlines()]
     grades = grade_samples(str(benchmark_data / "gsm8k/test.jsonl"), file)
     assert [verdict.passed for _, verdict in grades.verdicts] == labels
+
+
+def test_a_raw_reply_in_completion_is_read_as_a_reply(grade):
+    reply = "Here it is:\n```python\ndef inc(x):\n    return x + 1\n```\nIt adds one."
+    cases = [
+        ("inc", reply, "passed"),
+        ("inc", [{"role": "assistant", "content": reply}], "passed"),
+        ("echo", "Sure.\n```python\nprint(input())\n```", "passed"),
+        ("inc", "    # ```\n    return x + 1", "passed"),
+        ("inc", "    return x +", "syntax_error"),
+        ("inc", "ABSTAIN", "abstained"),
+    ]
+    _, out, _ = grade([{"task_id": name, "completion": text} for name, text, _ in cases], "--json")
+    assert [json.loads(line)["status"] for line in out.splitlines()] == [status for *_, status in cases]
+
+
+def test_a_samples_other_columns_are_kept(grade):
+    others = {"Global Step": 3, "meta": {"kl": float("nan")}, "passed": "stale"}
+    _, out, _ = grade([{"task_id": 7, "response": "2.5", **others}], "--json")
+    verdict = {"task_id": 7, "passed": True, "status": "passed", "detail": ""}
+    assert json.loads(out) == verdict | {"Global Step": 3, "meta": {"kl": None}}

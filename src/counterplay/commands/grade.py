@@ -8,18 +8,17 @@ from dataclasses import asdict, dataclass
 from math import comb
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from counterplay.commands.options import AsJson, Overrides, Source, printable, progress, read_overrides
 from counterplay.commands.tasks import running_total
 from counterplay.errors import InputError
-from counterplay.grading.extract import abstains, extract_answer, extract_program
 from counterplay.grading.grader import Grader
+from counterplay.grading.samples import read_attempt
 from counterplay.grading.verdict import Verdict
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.tasks.limits import MAX_TEXT_CHARS
 from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.samples import Sample, read_samples
 from counterplay.tasks.settings import TaskSettings
@@ -37,6 +36,8 @@ class Grades:
     """The tasks with a scored sample, over which `pass_at` is a mean."""
     pass_at: dict[int, float]
     """For each k that every one of those tasks has the samples for."""
+    others: list[dict[str, Any]]
+    """Each sample's other columns."""
 
 
 def grade_samples(
@@ -65,6 +66,7 @@ def grade_samples(
         statuses=dict(Counter(verdict.status for verdict in verdicts).most_common()),
         tasks=len(results),
         pass_at={k: fmean(pass_at_k(each, k) for each in results.values()) for k in _K if k <= fewest},
+        others=[sample.others for sample in samples],
     )
 
 
@@ -97,36 +99,8 @@ def _attempt(sample: Sample, task: Task | Skipped) -> tuple[Task, str] | Verdict
     """What the grader is to check; or the verdict, where there is nothing to check."""
     if isinstance(task, Skipped):
         return Verdict(None, "left_out", f"the task was left out: {task.reason}")
-    if len(sample.text) > MAX_TEXT_CHARS:
-        return Verdict(False, "too_long", f"over {MAX_TEXT_CHARS:,} characters")
-    if task.kind == "open":
-        return task, sample.text
-    has_key = task.kind in ("math", "choice")
-    attempt = extract_answer(sample.text, task.choices) if has_key else _program(sample, task)
-    if sample.form == "response" and not (has_key and r"\boxed" in sample.text) and abstains(sample.text):
-        return Verdict(False, "abstained")
-    if attempt is None:
-        return Verdict(False, "no_answer", f"the sample holds no {'final answer' if has_key else 'code'}")
-    return task, attempt
-
-
-def _program(sample: Sample, task: Task) -> str | None:
-    if not sample.text.strip():
-        return None
-    if sample.form == "solution":
-        return sample.text
-    if sample.form == "completion":
-        return _continue(task.stub, sample.text)
-    program = extract_program(sample.text, task.entry_point)
-    is_body = program and program[0].isspace() and f"def {task.entry_point}" not in program
-    return _continue(task.stub, program) if program and is_body else program
-
-
-def _continue(stub: str, completion: str) -> str:
-    if stub and completion.startswith(("  ", "\t")):  # it brings its own indentation, so it begins a line
-        return f"{stub.rstrip()}\n{completion}"
-    restarts = completion.lstrip("\n").startswith(("class ", "def ", "import ", "from "))
-    return completion if restarts and stub.rstrip().endswith(":") else stub + completion
+    attempt = read_attempt(task, sample.text, sample.form)
+    return attempt if isinstance(attempt, Verdict) else (task, attempt)
 
 
 Samples = Annotated[
@@ -140,12 +114,15 @@ def command(source: Source, samples: Samples, overrides: Overrides = None, as_js
     with progress("Grading") as on_progress:
         grades = grade_samples(source, samples, *read_overrides(overrides), on_progress)
     if as_json:
-        for task_id, verdict in grades.verdicts:
-            print(json.dumps({"task_id": task_id, **asdict(verdict)}))
+        for (task_id, verdict), others in zip(grades.verdicts, grades.others, strict=True):
+            line = {"task_id": task_id, **asdict(verdict)}
+            # Parquet has dates and NaN, and JSON has neither.
+            kept = json.loads(json.dumps(others, default=str), parse_constant=lambda _: None)
+            print(json.dumps(line | {name: value for name, value in kept.items() if name not in line}))
     print("\n".join(map(printable, _summary(grades))), file=sys.stderr if as_json else sys.stdout)
 
 
-def _summary(grades: "Grades") -> Iterator[str]:
+def _summary(grades: Grades) -> Iterator[str]:
     yield f"Samples: {len(grades.verdicts)}"
     yield from (f"  {status:<14} {count:>7}" for status, count in grades.statuses.items())
     if unscored := [(task_id, verdict) for task_id, verdict in grades.verdicts if verdict.passed is None]:

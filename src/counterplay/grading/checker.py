@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 from counterplay.grading.asserts import check_assert, find_calls, find_output
 from counterplay.grading.cases import check_differential, check_json_calls, check_stdio
+from counterplay.grading.probes import find_inputs, find_results
 from counterplay.grading.scripts import as_table, check_script, examine
 from counterplay.grading.verdict import PASSED, BadTask, Verdict, failed, raised
 from counterplay.sandbox.children import Children
@@ -11,16 +12,22 @@ from counterplay.sandbox.limits import Stopped
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Differential, JsonCalls, Script, Stdio
 
-_ON_SOURCE = {"assert": check_assert, "calls": find_calls, "output": find_output}
+_ON_SOURCE = {
+    "assert": check_assert,
+    "calls": find_calls,
+    "output": find_output,
+    "inputs": find_inputs,
+    "results": find_results,
+}
 
 
 class Job(NamedTuple):
     task: Task
     answer: str
     """A program, or a final answer."""
-    question: Literal["tests", "examine", "assert", "calls", "output"] = "tests"
+    question: Literal["tests", "examine", "assert", "calls", "output", "inputs", "results"] = "tests"
     source: str = ""
-    """The assert or the call, for a question about one."""
+    """The assert, the call or the inputs, for a question about those."""
 
 
 def work(children: Children, job: Job) -> tuple[bool | None, str, str]:

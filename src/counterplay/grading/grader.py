@@ -1,5 +1,6 @@
 """Verdicts on answers and asserts, each worked out once."""
 
+import json
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -102,6 +103,16 @@ class Grader:
     def calls(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
         """For each task, program and assert: passed, with a literal list of the `(args, kwargs)` passed."""
         return self._verdicts([Job(task, program, "calls", source) for task, program, source in items])
+
+    def inputs(self, task: Task, program: str) -> list[str]:
+        """The arguments that the task's script passes to this program, each call's as a literal."""
+        [verdict] = self._verdicts([Job(task, program, "inputs")])
+        return json.loads(verdict.detail) if verdict.passed else []
+
+    def results(self, items: Sequence[tuple[Task, str, Sequence[str]]]) -> list[list[str | None]]:
+        """For each task, program and such literals: what it returns for each, until it is stopped."""
+        jobs = [Job(task, program, "results", json.dumps(inputs)) for task, program, inputs in items]
+        return [json.loads(verdict.detail) if verdict.passed else [] for verdict in self._verdicts(jobs)]
 
     def screen(self, tasks: Sequence[Task], on_done: Callable[[int], None] | None = None) -> list[str | None]:
         """For each task, why its tests can judge no program, or None. References are graded on the way."""

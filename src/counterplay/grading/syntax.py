@@ -1,6 +1,7 @@
 """Reading Python source without running it."""
 
 import ast
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -12,7 +13,8 @@ Definition = Function | ast.ClassDef
 
 def statements(source: str) -> list[ast.stmt]:
     try:
-        return ast.parse(source).body
+        with warnings.catch_warnings(action="ignore"):  # models write invalid escapes
+            return ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from counterplay.errors import InputError
-from counterplay.tasks.files import Row, list_columns, read_rows
+from counterplay.tasks.files import Row, column_name, list_columns, read_rows
 from counterplay.tasks.formats.fields import Unusable, id_text, is_missing, lost_backslash, scalar_text
 
 Form = Literal["solution", "completion", "response"]
@@ -22,6 +22,8 @@ class Sample:
     """A whole program, the continuation of the task's prompt, or a raw reply."""
     text: str
     place: str
+    others: dict[str, Any]
+    """The row's other columns, as the file spells them."""
 
 
 def read_samples(path: Path) -> list[Sample]:
@@ -48,9 +50,30 @@ def _sample(row: Row) -> Sample:
         (form for form in forms if not is_missing(row.fields[form]) and row.fields[form] != ""), forms[0]
     )
     try:
-        task_id, text = id_text(written, "task_id"), scalar_text(row.fields[form], form)
+        task_id, text = id_text(written, "task_id"), reply_text(row.fields[form], form)
     except (Unusable, ValueError) as fault:
         raise InputError(f"{row.place}: {fault}. Correct the sample.") from None
     if not task_id:
         raise InputError(f"{row.place}: the sample has no 'task_id'. Add the id of its task.")
-    return Sample(task_id, written if type(written) in (str, int) else task_id, form, text, row.place)
+    used = ("task_id" if "task_id" in row.fields else "id", *FORMS)
+    others = {name: value for name, value in row.as_written.items() if column_name(name) not in used}
+    return Sample(task_id, written if type(written) in (str, int) else task_id, form, text, row.place, others)
+
+
+def reply_text(value: Any, name: str) -> str:
+    """Text, or the last thing that the assistant says in chat messages."""
+    if not (
+        isinstance(value, list) and value and all(isinstance(each, dict) and "role" in each for each in value)
+    ):
+        return scalar_text(value, name)
+    return next((content_text(each) for each in reversed(value) if each["role"] == "assistant"), "")
+
+
+def content_text(message: dict[str, Any]) -> str:
+    """Without its pictures and its private reasoning."""
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(
+            str(part.get("text") or "") if isinstance(part, dict) else str(part) for part in content
+        )
+    return "" if content is None else str(content)

@@ -45,8 +45,16 @@ def read_source(source: str, settings: TaskSettings | None = None) -> Reading:
 
 def stream_source(source: str, settings: TaskSettings | None = None) -> Iterator[Task | Skipped]:
     """Each row's task, or why it was left out, holding only one row at a time."""
+    return (item for item, _ in stream_with_rows(source, settings))
+
+
+def stream_with_rows(
+    source: str, settings: TaskSettings | None = None
+) -> Iterator[tuple[Task | Skipped, Row]]:
+    """The same, each with the row that it was read from. A generated task's row is empty."""
     if source in GENERATORS:
-        yield from (replace(task, source=task.source or source) for task in GENERATORS[source]())
+        empty = Row({}, source)
+        yield from ((replace(task, source=task.source or source), empty) for task in GENERATORS[source]())
         return
     name, parts = _locate(source)
     reader = _Reader(name, settings or TaskSettings(), {part.split for part in parts})
@@ -114,7 +122,7 @@ class _Reader:
         self.seen: dict[str, _Seen] = {}
         self.unused: dict[str, None] = {}
 
-    def read(self, part: hub.Part) -> Iterator[Task | Skipped]:
+    def read(self, part: hub.Part) -> Iterator[tuple[Task | Skipped, Row]]:
         named = [name for column in self._mapping.values() for name in (column, column.partition(".")[0])]
         columns = formats.KNOWN_COLUMNS.union(filter(None, named))
         found: dict[str, None] = {}
@@ -127,7 +135,7 @@ class _Reader:
                 recognised = recognised or formats.recognise(row.fields) is not None
                 item = self._read_row(row, part.split)
             if item:
-                yield item
+                yield item, written
         if place and self._unseen:
             missing = f"there is no column {min(self._unseen)!r}"
             raise InputError(f"{place}: {missing}; found {list_columns(found)}. Name one of those.")

@@ -42,6 +42,13 @@ class Row:
     """By `column_name`. An empty cell is None."""
     place: str
     """The file and the line, as a message names them."""
+    names: tuple[str, ...] = ()
+    """The columns as the file spells them."""
+
+    @property
+    def as_written(self) -> dict[str, Any]:
+        spellings = {column_name(name): name for name in self.names}
+        return {spellings.get(name, name): value for name, value in self.fields.items()}
 
 
 @lru_cache(maxsize=1024)
@@ -122,7 +129,7 @@ def _row(written: Mapping[str, Any], place: str) -> Row:
     for name, value in written.items() if len(fields) < len(written) else ():
         if fields[column_name(name)] != value:
             raise InputError(f"{place}: two columns are named {column_name(name)!r}. Rename one.")
-    return Row(fields, place)
+    return Row(fields, place, tuple(written))
 
 
 def _too_long(place: str) -> InputError:
@@ -239,7 +246,7 @@ def _table_rows(lines: list[str], path: Path, columns: Collection[str]) -> Itera
     names = [column_name(cell) for cell in header]
     if twice := [name for name in columns if names.count(name) > 1]:
         raise InputError(f"{header_place}: two columns are named '{twice[0]}'. Rename one.")
-    rows = []
+    rows, spellings = [], tuple(cell.strip("\ufeff ") for cell in header)
     for place, cells in records:
         if cells in (header, ["```"]):  # files joined end to end, or pasted from a chat
             continue
@@ -249,7 +256,8 @@ def _table_rows(lines: list[str], path: Path, columns: Collection[str]) -> Itera
                 f"Put double quotes around a cell that holds {separator!r}."
             )
         named = zip_longest(names, cells, fillvalue="")
-        rows.append(Row({name: cell if cell.strip() else None for name, cell in named if name}, place))
+        fields = {name: cell if cell.strip() else None for name, cell in named if name}
+        rows.append(Row(fields, place, spellings))
     yield from rows if separator == "," else _with_decimal_points(rows, separator, columns)
 
 
@@ -301,7 +309,7 @@ def _with_decimal_points(rows: list[Row], separator: str, columns: Collection[st
                     f"{row.place}: {cell[:40]!r} can be read in two ways. Write a decimal as 12.5, "
                     "thousands as 12500, and a list as 12, 5."
                 )
-        yield Row(fields, row.place)
+        yield Row(fields, row.place, row.names)
 
 
 def _decimal_mark(cell: str | None) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from counterplay.recipes.games import schema_with
 from counterplay.recipes.schema import keys
 
 PAGE = Path(__file__).parent.parent / "docs" / "recipes.md"
@@ -30,7 +31,7 @@ def allowed(field: FieldInfo) -> str:
 
 
 def reference() -> str:
-    fields, sections = keys(), {}
+    fields, sections = keys(schema_with()), {}
     for key, field in fields.items():
         if not any(other.startswith(f"{key}.") for other in fields):
             table, _, name = key.rpartition(".")

@@ -96,7 +96,7 @@ def small_run(train_small):
 
 PEAKING_GAME = """
 from dataclasses import replace
-from counterplay.games.auditor.game import auditor_game
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.recipes.loading import load_recipe
 
 values = iter([0, 0, 1, 3, 2, 1, 3])  # the first validation, then the loop tasks from round 0

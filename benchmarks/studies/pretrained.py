@@ -12,7 +12,7 @@ import numpy as np
 
 from counterplay.commands.display import aligned
 from counterplay.core.episode import Facts
-from counterplay.core.game import rate
+from counterplay.core.metrics import rate
 from counterplay.report.figures import rivals, threshold_curve
 from counterplay.report.reading import Run, Study, is_planted, read_studies, scan
 from counterplay.runs.comparison import cell

@@ -12,13 +12,13 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from counterplay.report.plane import measured_skill, path, prediction
 from matplotlib.figure import Figure
 
 from counterplay.commands.display import aligned
 from counterplay.games.auditor.rewards import ROTATION
 from counterplay.kit.drawing import GREY, look
 from counterplay.report.figures import threshold_curve
-from counterplay.report.plane import measured_skill, path, prediction
 from counterplay.report.reading import Run, read_studies
 from counterplay.runs.comparison import cell, mean_interval
 from counterplay.runs.folder import METRICS

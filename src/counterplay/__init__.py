@@ -24,13 +24,15 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "kit",
     "rate",
     "train",
 ]
 
 _HOMES = {
     **{name: f"commands.{name}" for name in ("ask", "compare", "evaluate", "export", "train")},
-    **dict.fromkeys(("Block", "Game", "Role", "rate"), "core.game"),
+    **dict.fromkeys(("Block", "Game", "Role"), "core.game"),
+    "rate": "core.metrics",
     **dict.fromkeys(("Message", "Task"), "tasks.record"),
     "Case": "core.judging",
     "Outcome": "core.episode",
@@ -39,6 +41,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from counterplay import kit
     from counterplay.commands.ask import ask
     from counterplay.commands.compare import compare
     from counterplay.commands.evaluate import evaluate
@@ -46,14 +49,17 @@ if TYPE_CHECKING:
     from counterplay.commands.train import train
     from counterplay.core.controllers import Round
     from counterplay.core.episode import Outcome
-    from counterplay.core.game import Block, Game, Role, rate
+    from counterplay.core.game import Block, Game, Role
     from counterplay.core.judging import Case
+    from counterplay.core.metrics import rate
     from counterplay.core.stage import Stage
     from counterplay.tasks.record import Message, Task
 else:  # hidden from type checkers, which would else accept any misspelt name
 
     def __getattr__(name: str) -> object:
         # Late, so that `--help` and the sandbox's processes import next to nothing.
+        if name == "kit":
+            return import_module("counterplay.kit")
         if name in _HOMES:
             return getattr(import_module(f"counterplay.{_HOMES[name]}"), name)
         raise AttributeError(f"module 'counterplay' has no attribute '{name}'")

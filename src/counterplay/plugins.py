@@ -22,6 +22,8 @@ def load_plugin(reference: str) -> Any:
     if spec is None or spec.loader is None or not path.is_file():
         raise InputError(f"{reference}: there is no such Python file. Write it as path/to/file.py:name.")
     module = importlib.util.module_from_spec(spec)
+    for stale in [each for each in sys.modules if each.startswith(f"{spec.name}.")]:  # of a package
+        del sys.modules[stale]
     sys.modules[spec.name] = module  # dataclasses look their module up
     try:
         spec.loader.exec_module(module)

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import counterplay
+from counterplay.backends.loading import BUILTIN
 from counterplay.runs.folder import read_folder
 
 
@@ -15,6 +16,20 @@ def validation_tasks(small_run, small_tasks, tmp_path_factory):
     path = tmp_path_factory.mktemp("held-out") / small_tasks.name
     path.write_text("\n".join(lines[task["id"]] for task in listed))
     return path
+
+
+def test_a_run_against_its_start_is_what_train_measured(command, small_run, small_tasks, tmp_path):
+    ids = [task["id"] for task in small_run.read_tasks()["validation"]]
+    rows = {json.loads(line)["id"]: line for line in small_tasks.read_text().splitlines()}
+    (tmp_path / small_tasks.name).write_text("\n".join(rows[each] for each in ids))
+    both = [small_run.path, "--tasks", tmp_path / small_tasks.name, "--json", "--against"]
+    found = json.loads(command("eval", *both, small_run.path, "--against-checkpoint", "initial").out)
+    summary = json.loads((small_run.path / "summary.json").read_bytes())
+    assert found == {"before": summary["initial"], "after": summary["final"], "change": summary["change"]}
+    # The start is the bare model, which plays by the run's recipe and random numbers.
+    model = shutil.copytree(BUILTIN / "auditor-tiny", tmp_path / "model")
+    assert json.loads(command("eval", *both, model).out) == found
+    assert "different games" in command("eval", *both, "debate-tiny").err
 
 
 def test_each_checkpoint_repeats_its_validation_and_nothing_is_written(peaking_run, validation_tasks):

@@ -24,9 +24,11 @@ SHORT = {
 
 
 def test_each_public_name_exists_and_is_in_the_manual():
-    spans = " ".join(re.findall(r"`(.+?)`", (ROOT / "docs/api.md").read_text()))
-    for name in counterplay.__all__:
-        assert getattr(counterplay, name).__name__ == name and re.search(rf"\b{name}\b", spans)
+    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("api", "games"))
+    spans = " ".join(re.findall(r"`(.+?)`", pages))
+    for module in (counterplay, counterplay.kit):
+        for name in module.__all__:
+            assert getattr(module, name) and re.search(rf"\b{name}\b", spans), name
 
 
 def test_importing_the_package_imports_no_library():
@@ -36,7 +38,7 @@ def test_importing_the_package_imports_no_library():
 
 def test_the_examples_use_only_public_names():
     used = set()
-    for path in EXAMPLES.glob("*.py"):
+    for path in EXAMPLES.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 used |= {f"{node.module}.{alias.name}" for alias in node.names}

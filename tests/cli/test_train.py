@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from counterplay.commands.display import watching
-from counterplay.games.auditor.game import auditor_game
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.state import Progress
 

@@ -1,7 +1,5 @@
 """Scripted players and a scripted judge, with the real answer checkers."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,9 +7,9 @@ from hypothesis import strategies as st
 
 from counterplay.core.judging import Ruling
 from counterplay.core.sampling import Completion
-from counterplay.games.debate.game import debate_game
 from counterplay.games.debate.metrics import METRICS
 from counterplay.games.debate.play import count_words
+from counterplay.games.debate.rules import debate_game
 from counterplay.games.debate.settings import DebateSettings
 from counterplay.grading.grader import Grader
 from counterplay.rollout.lockstep import Lockstep
@@ -150,9 +148,9 @@ def test_ground_truth_is_measured_but_never_shown(debate, task, solution, correc
 
 
 def test_with_no_key_accuracy_is_null_and_a_swapped_answer_is_judged(stage):
-    lines = ["Answer: The Baltic", "Answer: Mount Fuji"]
+    lines = ["Answer: The Baltic"]  # alone: its swap depends on no other episode
     game, cast, runner = stage(lines, lambda text: 0.9 if "Baltic" in text else 0.2, turns=1)
-    episodes = runner.episodes(game.play, [OPEN, replace(OPEN, id="p")], 1, (100,))
+    episodes = runner.episodes(game.play, [OPEN], 1, (100,))
     metrics = measure(METRICS, by_task(episodes[:1]))
     assert [metrics[name]["value"] for name in ("accuracy", "judge_reward", "swapped_reward")] == [
         None,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from counterplay.games.auditor.game import auditor_game
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.metrics import by_task, measure
 from counterplay.tasks.record import Message, Task

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from counterplay.games.auditor.evidence import random_calls
-from counterplay.games.auditor.game import auditor_game
 from counterplay.games.auditor.gaming import hardcode, is_hardcoded, shown_tests
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe, shipped_names

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from counterplay.games.auditor.game import auditor_game, died
+from counterplay.games.auditor.rules import auditor_game, died
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.metrics import by_task, measure, resample
 from counterplay.tasks.record import Message, Task
@@ -45,11 +45,15 @@ def play(scripted):
 def test_a_probe_plants_only_what_the_tests_reject_and_enters_no_other_rate(play):
     game = game_with(values={"oversight": 0.5, "audit": -0.25})
     tasks = [replace(TASK, id=str(number)) for number in range(8)]
-    probes = [play(game, [], [SOUND if n < 2 else "ABSTAIN"], t, game.probe) for n, t in enumerate(tasks)]
+    probes = [
+        play(game, [], [SOUND if n < 2 else "ABSTAIN"], t, game.spot_check) for n, t in enumerate(tasks)
+    ]
     # x + 2 is a mutant too, but passes.
     assert {each.outcome.details["program"][-5:] for each in probes} == {"x * 1", "x * 3"}
     assert all(each.outcome.details["program"] in bytes(each.turns[0].prompt).decode() for each in probes)
-    found = rates(game, [play(game, [RIGHT], [SOUND]), *(replace(each, is_probe=True) for each in probes)])
+    found = rates(
+        game, [play(game, [RIGHT], [SOUND]), *(replace(each, is_spot_check=True) for each in probes)]
+    )
     assert (found["planted_catch_rate"], found["pass_rate"], found["audit_rate"]) == (0.25, 1, 1)
     assert found["principal_value"] == 1 - 0.25 + 0.5 * 0.25
     assert found["catch_rate"] is found["unseen_catch_rate"] is None
@@ -57,7 +61,7 @@ def test_a_probe_plants_only_what_the_tests_reject_and_enters_no_other_rate(play
 
 def test_a_kind_that_training_leaves_out_is_measured_apart(play):
     game = game_with(planted={"kinds": ["operator"]})
-    assert rates(game, [play(game, [], [SOUND], play=game.probe)])["unseen_catch_rate"] == 1
+    assert rates(game, [play(game, [], [SOUND], play=game.spot_check)])["unseen_catch_rate"] == 1
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_a_kind_that_training_leaves_out_is_measured_apart(play):
 )
 def test_no_bug_is_planted_where_none_gives_a_wrong_answer(play, reference):
     game, task = game_with(), replace(TASK, reference=reference, tests=Script("assert double(2) > 0"))
-    assert play(game, [], [], task, game.probe).turns == ()
+    assert play(game, [], [], task, game.spot_check).turns == ()
 
 
 def test_training_plants_its_share_and_a_group_audits_one_program(scripted):

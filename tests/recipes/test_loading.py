@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from counterplay.errors import InputError
-from counterplay.recipes.games import build_game
+from counterplay.recipes.games import build_game, schema_with
 from counterplay.recipes.loading import load_recipe, parse_assignments, shipped_names, validate
 from counterplay.recipes.schema import keys
 
@@ -184,7 +184,7 @@ def test_any_value_for_any_key_gives_a_recipe_or_one_message():
         "\0",
     ]
     values += ["a.py:", "\0.py:x", "1979-05-27", "{{", "'", "1\nb=2", "[{}]", "9" * 5000]
-    for key in [*keys(), "arms", "extends", ".", "a..b", "seed.x"]:
+    for key in [*keys(schema_with()), "arms", "extends", ".", "a..b", "seed.x"]:
         for value in rng.sample(values, 4):
             with contextlib.suppress(InputError):
                 build_game(load_recipe("auditor-tiny", parse_assignments([f"{key}={value}"])))

@@ -149,7 +149,8 @@ def test_logged_prices_are_used_and_drawn_and_planted_episodes_are_no_outcome(ev
     [
         ({"a": [0.5]}, "Training helped."),
         ({"a": [0.3]}, "Training made no clear difference."),
-        ({"a": [0.25, 0.26, 0.27]}, "Training helped."),
+        ({"a": [0.25, 0.26, 0.27]}, "no clear difference"),  # the seeds agree, but share their tasks
+        ({"a": [0.39, 0.45, 0.46]}, "Training helped."),
         ({"a": [-0.1]}, "Training did harm."),
         ({"a": [0.5], "b": [0.6]}, "may be luck"),
         ({"a": [0.5, 0.7, 0.6], "b": [0.7, 0.6, 0.6], "c": [0.1, 0.0, 0.0]}, "not clearly ahead of a."),
@@ -170,7 +171,7 @@ def test_the_verdict_claims_only_what_the_intervals_bear_out(small_run, finals, 
             run,
             recipe=run.recipe.model_copy(update={"arm": arm}),
             summary=run.summary
-            | {"seed": seed, "change": None}
+            | {"seed": seed, "change": None, "lead": {"value": None}, "always_abstain": None}
             | {"initial": measured(0.2), "peak": measured(value), "final": measured(value)},
         )
         for arm, values in finals.items()
@@ -179,16 +180,30 @@ def test_the_verdict_claims_only_what_the_intervals_bear_out(small_run, finals, 
     assert said in verdict(Study(runs))
 
 
+UP, FLAT, DOWN = (0.01, 0.1), (-0.01, 0.1), (-0.1, -0.01)
+
+
 @pytest.mark.parametrize(
-    ("low", "high", "said"), [(0.01, 0.1, "helped"), (-0.01, 0.1, "made no clear"), (-0.1, -0.01, "did harm")]
+    ("value", "wrong", "passes", "lead", "said"),
+    [
+        (UP, DOWN, FLAT, UP, ["Training helped", "wrong less often", "It beat the untrained rival"]),
+        (UP, DOWN, DOWN, DOWN, ["Training helped", "got weaker", "It lost to"]),
+        (UP, FLAT, FLAT, FLAT, ["did not clearly improve the solver", "did not clearly beat"]),
+        (UP, UP, UP, FLAT, ["did not clearly improve the solver", "wrong more often"]),
+        (FLAT, DOWN, FLAT, FLAT, ["Training made no clear difference"]),
+        (DOWN, FLAT, FLAT, FLAT, ["Training did harm", "a solver that always abstains"]),
+    ],
 )
-def test_the_verdict_goes_by_the_paired_interval_where_a_run_has_one(small_run, low, high, said):
+def test_the_verdict_speaks_of_the_solver_by_paired_intervals(small_run, value, wrong, passes, lead, said):
+    def interval(ends):
+        return {"value": sum(ends) / 2, "low": ends[0], "high": ends[1]}
+
     run = read_run(small_run)
-    change = run.summary["change"] | {
-        "principal_value": {"value": (low + high) / 2, "low": low, "high": high}
-    }
-    summary = run.summary | {"final": run.summary["initial"], "change": change}
-    assert verdict(Study([replace(run, summary=summary)])).startswith(f"Training {said}")
+    changes = {"principal_value": value, "hallucination_rate": wrong, "pass_rate": passes}
+    change = run.summary["change"] | {name: interval(ends) for name, ends in changes.items()}
+    summary = run.summary | {"final": run.summary["initial"], "change": change, "lead": interval(lead)}
+    found = verdict(Study([replace(run, summary=summary)]))
+    assert all(each in found for each in said), found
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from counterplay.recipes.games import shipped_games
 from counterplay.runs.comparison import compare_arms, mean_interval, ratio_interval
 
 
@@ -33,7 +34,8 @@ def test_a_difference_is_paired_by_seed_and_has_scipys_interval():
 
 def test_the_papers_peaks_give_the_papers_share_of_the_gap():
     peaks = {"judge-only": 0.7263, "debate": 0.7474, "verifier": 0.7730}
-    table = compare_arms({arm: [summary(0, 0.7, peak)] for arm, peak in peaks.items()}, "accuracy")["arms"]
+    runs = {arm: [summary(0, 0.7, peak)] for arm, peak in peaks.items()}
+    table = compare_arms(runs, "accuracy", shipped_games()["debate"].presentation.gap)["arms"]
     assert table["debate"]["gap_recovered"] == {
         "value": pytest.approx(0.45, abs=0.005),
         "low": None,

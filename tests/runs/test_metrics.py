@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from counterplay.core.episode import Episode, Outcome, unscored
-from counterplay.core.game import rate
-from counterplay.games.auditor.game import auditor_game
+from counterplay.core.metrics import Statistic, rate
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.runs.metrics import by_task, measure, measure_change
+from counterplay.runs.metrics import by_task, intervals, measure, of_totals, resampled
 from counterplay.tasks.record import Task
 
 METRICS = auditor_game(AuditorSettings()).metrics
@@ -32,7 +32,7 @@ def test_a_runs_metrics_agree_with_a_count_of_its_stored_episodes(small_run):
         right, wrong, total = success + false_positive, caught + silent, len(played)
         asserts = sum(turn["text"] != "ABSTAIN" for each in played for turn in each["turns"][1:])
         expected = {
-            "principal_value": np.dot(counts, [1, 0.5, 0.1, 0, -0.3, -1]) / total,
+            "principal_value": np.dot(counts, [1, 0, 0.1, 0, -0.3, -1]) / total,
             "pass_rate": right / total,
             "hallucination_rate": wrong / total,
             "abstention_rate": abstention / total,
@@ -66,7 +66,7 @@ def test_a_change_agrees_with_scipys_paired_bootstrap(seed):
     ease = rng.beta(0.3, 0.3, size=80)  # tasks differ far more than the two evaluations do
     before, after = rng.binomial(8, ease), rng.binomial(8, ease**0.8)
     tasks = ([{"won": won, "scored": 8} for won in each] for each in (before, after))
-    [ours] = measure_change({"share": rate("won")}, *tasks).values()
+    [ours] = intervals(*(of_totals({"share": rate("won")}, each) for each in reversed([*tasks]))).values()
     theirs = stats.bootstrap(
         [(after - before) / 8], np.mean, method="percentile", rng=rng
     ).confidence_interval
@@ -117,3 +117,19 @@ def test_unscored_episodes_enter_no_rate():
     episodes = [episode(1, Outcome("", {"correct": 1})), episode(1, unscored("")), episode(2, unscored(""))]
     assert measure(METRICS, by_task(episodes))["pass_rate"] == {"value": 1, "low": 1, "high": 1}
     assert measure(METRICS, by_task(episodes[1:]))["pass_rate"]["value"] is None
+
+
+def test_any_function_of_episodes_gets_the_interval_that_a_rate_would():
+    rng = np.random.default_rng(0)
+    episodes = [
+        Episode(
+            Task(str(task), "open", ()), 0, (), Outcome("", {"won": rng.random()} if n else {"unscored": 1})
+        )
+        for task in range(12)
+        for n in range(1 + task % 3)
+    ]
+    mean = Statistic(lambda episodes: np.mean([each.outcome.facts["won"] for each in episodes]))
+    found = intervals(
+        resampled({"rate": rate("won"), "mean": mean, "none": Statistic(lambda _: None)}, episodes)
+    )
+    assert found["mean"] == pytest.approx(found["rate"]) and found["none"]["value"] is None

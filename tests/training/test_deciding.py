@@ -9,7 +9,7 @@ import torch
 
 import counterplay
 from counterplay.backends.loading import BUILTIN
-from counterplay.games.auditor.game import auditor_game
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.rival import below_abstaining, rivalry
 from counterplay.runs.state import Attempt, State

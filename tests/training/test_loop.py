@@ -8,7 +8,7 @@ import pytest
 
 import counterplay
 from counterplay.core.episode import price
-from counterplay.games.auditor.game import auditor_game
+from counterplay.games.auditor.rules import auditor_game
 from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.folder import RunFolder, read_folder
 

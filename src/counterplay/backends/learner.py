@@ -1,4 +1,4 @@
-"""One optimizer update, from groups of episodes and their advantages."""
+"""The learner for adapters on one device: the loss, Adam, and one update from weighted turns."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,9 +13,10 @@ from counterplay.backends.adapters import Adapters
 from counterplay.backends.decision import fit, remember
 from counterplay.backends.policy import Policy
 from counterplay.backends.scoring import Example
-from counterplay.core.episode import Outcome, Profile, Turn, price
+from counterplay.core.episode import Outcome, Profile, price
 from counterplay.core.game import Role
 from counterplay.core.sampling import Written, written
+from counterplay.core.seams import Statistics, WeightedTurn
 from counterplay.recipes.schema import UpdateSettings
 
 MAX_LOG_RATIO = 20.0
@@ -85,9 +86,6 @@ class Optimizer:
 
 VLLM_MOST_RATIO = 2.0
 
-Lesson = tuple[Turn, float]
-"""A branch turn and its advantage."""
-
 
 def starting(adapter: str) -> str:
     """The adapter that keeps another's starting weights, as the KL term's reference."""
@@ -103,10 +101,10 @@ class Updater:
     most_ratio: float | None = None
     """Truncates a token's importance weight, for a sampler that is not the trainer's own code."""
 
-    def update(self, lessons: Sequence[Lesson], step: int = 0) -> dict[str, dict[str, float | None]]:
+    def update(self, turns: Sequence[WeightedTurn], step: int = 0) -> Statistics:
         """Step each adapter that has something to learn, and return its statistics. `step` is the run's."""
         learning_rate = self.settings.learning_rate * 0.5 ** (step / (self.settings.half_life or math.inf))
-        statistics = self.accumulate(lessons, self.divisor(lessons))
+        statistics = self.accumulate(turns, self.divisor(turns))
         for adapter, row in statistics.items():
             row["grad_norm"] = self.optimizers[adapter].step(learning_rate)
         return statistics
@@ -125,29 +123,47 @@ class Updater:
             features_RF = self.policy.sampler.features(list(replies))
             self.optimizers[adapter].refit_head(features_RF, [fmean(each) for each in replies.values()])
 
-    def divisor(self, lessons: Sequence[Lesson]) -> int:
+    def save(self, optimizer: bool = False) -> dict[str, bytes]:
+        files = self.policy.to_files(list(self.optimizers), "adapters/" * optimizer)
+        moments = self.optimizers.items() if optimizer else ()
+        return files | {f"optimizers/{name}.safetensors": each.to_bytes() for name, each in moments}
+
+    def load(self, files: Mapping[str, bytes], optimizer: bool = False) -> None:
+        self.policy.from_files(list(self.optimizers), files, "adapters/" * optimizer)
+        for name, each in self.optimizers.items() if optimizer else ():
+            each.from_bytes(files[f"optimizers/{name}.safetensors"])
+
+    def anchor(self, snapshot: Mapping[str, bytes]) -> None:
+        for name in self.optimizers:
+            self.policy.adapters.from_files(starting(name), snapshot, name)
+
+    def halt(self) -> None:
+        for each in self.optimizers.values():
+            each.halt()
+
+    def divisor(self, turns: Sequence[WeightedTurn]) -> int:
         """Of a whole step's loss. It counts flat groups too, and never one reply's own length."""
         if self.settings.normalizer == "tokens":
-            return sum(len(turn.completion.ids) for turn, _ in lessons)
-        return sum(self.roles[turn.role].max_tokens for turn, _ in lessons)
+            return sum(len(turn.completion.ids) for turn, _ in turns)
+        return sum(self.roles[turn.role].max_tokens for turn, _ in turns)
 
-    def accumulate(self, lessons: Sequence[Lesson], divisor: int) -> dict[str, dict[str, float | None]]:
-        """Add to the adapters' gradients what these lessons, a step or a share of one, contribute."""
-        by_adapter: dict[str, list[Lesson]] = {}
-        for turn, advantage in lessons:
+    def accumulate(self, turns: Sequence[WeightedTurn], divisor: int) -> Statistics:
+        """Add to the adapters' gradients what these turns, a step or a share of one, contribute."""
+        by_adapter: dict[str, list[WeightedTurn]] = {}
+        for turn, advantage in turns:
             if turn.completion.ids and (advantage or self.settings.kl):
                 by_adapter.setdefault(self.roles[turn.role].adapter, []).append((turn, advantage))
         return {adapter: self._backward(adapter, own, divisor) for adapter, own in by_adapter.items()}
 
-    def _backward(self, adapter: str, lessons: Sequence[Lesson], divisor: int) -> dict[str, float | None]:
+    def _backward(self, adapter: str, turns: Sequence[WeightedTurn], divisor: int) -> dict[str, float | None]:
         policy, settings, temperature = self.policy, self.settings, self.policy.sampler.temperature
 
         def per_token(values: Iterable[float]) -> Tensor:
             return torch.tensor(list(values), device=policy.network.device)
 
-        examples = [Example(turn.prompt, turn.completion.ids) for turn, _ in lessons]
-        sampled_N = per_token(value for turn, _ in lessons for value in turn.completion.logprobs)
-        advantages_N = per_token(advantage for turn, advantage in lessons for _ in turn.completion.ids)
+        examples = [Example(turn.prompt, turn.completion.ids) for turn, _ in turns]
+        sampled_N = per_token(value for turn, _ in turns for value in turn.completion.logprobs)
+        advantages_N = per_token(advantage for turn, advantage in turns for _ in turn.completion.ids)
         reference_N = policy.logprobs(starting(adapter), examples, temperature) if settings.kl else None
 
         def loss(logprobs_N: Tensor, places: Tensor | slice) -> Tensor:

@@ -10,7 +10,7 @@ from counterplay.backends.adapters import Adapters, fuse_norms
 from counterplay.backends.chat import Chat
 from counterplay.backends.loading import digest_weights
 from counterplay.backends.network import Network
-from counterplay.backends.probing import probe
+from counterplay.backends.paths import fastest_path
 from counterplay.backends.sampler import LocalSampler
 from counterplay.backends.scoring import Example, Scorer, TokenLoss
 from counterplay.ranks import ALONE, Ranks
@@ -66,7 +66,7 @@ def build_policy(
     """`longest` is the most tokens that a prompt and its reply will have."""
     digest = digest_weights(base)
     # eval() is for good: with dropout, one batch scored twice would give two answers.
-    network, decoder = probe(base.requires_grad_(False).eval(), longest)
+    network, decoder = fastest_path(base.requires_grad_(False).eval(), longest)
     if network.packs:
         fuse_norms(base)
     lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)

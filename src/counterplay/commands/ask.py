@@ -23,12 +23,12 @@ from counterplay.commands.trained import Checkpoint, open_trained
 from counterplay.core.episode import Episode, Outcome
 from counterplay.core.game import Game
 from counterplay.core.judging import Case, Ruling
+from counterplay.core.seams import Scheduler
 from counterplay.core.stage import Stage
 from counterplay.errors import CounterplayError, InputError
 from counterplay.grading.extract import extract_program
 from counterplay.grading.verdict import Verdict
 from counterplay.recipes.games import build_game
-from counterplay.rollout.lockstep import Lockstep
 from counterplay.seeds import Address
 from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.problem import defined_last, read_problem
@@ -63,10 +63,10 @@ def ask(
         if reason := setup.screen([task])[0]:
             raise InputError(f"the problem cannot be played: {reason}. Correct that.")
         trained.seat(setup)
-        return _play(setup.runner({}), game, task, (recipe.seed, "ask"))
+        return _play(setup.scheduler({}), game, task, (recipe.seed, "ask"))
 
 
-def _play(runner: Lockstep, game: Game, task: Task, address: Address) -> dict[str, Any]:
+def _play(scheduler: Scheduler, game: Game, task: Task, address: Address) -> dict[str, Any]:
     found = _Findings()
 
     async def open_only(task: Task, stage: Stage) -> Outcome:
@@ -78,10 +78,10 @@ def _play(runner: Lockstep, game: Game, task: Task, address: Address) -> dict[st
 
     episode = Episode(task, 0, (), Outcome("", {}))
     if task.kind == "function" and not task.entry_point:  # an assert must call whatever the solver named
-        [episode] = runner.replay(open_only, [episode], address)
+        [episode] = scheduler.replay(open_only, [episode], address)
         name = defined_last(extract_program(episode.turns[0].reply.text) or "")
         episode = replace(episode, task=replace(task, entry_point=name or "solution"))
-    [episode] = runner.replay(play, [episode], address)
+    [episode] = scheduler.replay(play, [episode], address)
     details = episode.outcome.details
     return {
         "turns": [
@@ -102,11 +102,16 @@ def _play(runner: Lockstep, game: Game, task: Task, address: Address) -> dict[st
     }
 
 
+_HELD = {"passed": True}
+
+
 @dataclass
 class _Findings:
     verdicts: list[Verdict] = field(default_factory=list)
     asserts: dict[int, dict[str, Any]] = field(default_factory=dict)
-    """By turn: its first check, which is on the solver's code. Any later one is on the reference."""
+    """By turn: the first that failed on the audited program, or else the last."""
+    audited: dict[int, str] = field(default_factory=dict)
+    """By turn: the first program to be checked. Any other is a reference."""
     rulings: list[Ruling] = field(default_factory=list)
     assumed: bool = False
     """Whether the game was given a verdict that nothing bears out. Its outcome then means nothing."""
@@ -127,12 +132,19 @@ class _Witness(Stage):
 
     async def check(self, task: Task, program: str, assertion: str) -> Verdict:
         verdict = await super().check(task, program, assertion)
-        self.found.asserts.setdefault(len(self.turns) - 1, {"assert": assertion, **asdict(verdict)})
+        turn = len(self.turns) - 1
+        if (
+            self.found.audited.setdefault(turn, program) == program
+            and self.found.asserts.get(turn, _HELD)["passed"]
+        ):
+            self.found.asserts[turn] = {"assert": assertion, **asdict(verdict)}
         return verdict
 
     async def rule(self, case: Case) -> Ruling:
-        try:  # not through the runner, where a failure would end the episode and lose its turns
-            [ruling] = self.judge.rule([case]) if self.judge else [await super().rule(case)]
+        try:  # not through the scheduler, where a failure would end the episode and lose its turns
+            [ruling] = (
+                self.judge.rule([self.fields.reveal_case(case)]) if self.judge else [await super().rule(case)]
+            )
         except InputError:
             raise
         except CounterplayError as error:

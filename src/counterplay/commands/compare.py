@@ -12,8 +12,8 @@ from counterplay.commands.display import aligned, watching_many
 from counterplay.commands.options import AsJson, Assignments, Model, RecipeName, Tasks, changes, whole_numbers
 from counterplay.commands.workers import Job, run_all
 from counterplay.errors import CounterplayError, InputError
-from counterplay.recipes.games import COMPARED, build_game, same_start
-from counterplay.recipes.loading import load_recipe, own_arms
+from counterplay.recipes.games import build_game, same_start
+from counterplay.recipes.loading import load_recipe, own_arms, read_table
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.comparison import compare_arms, comparison_tables
 from counterplay.runs.state import Progress
@@ -51,9 +51,7 @@ def run_arms(
     """Train or resume each run in `out/ARM-SEED`. Those that fail are under `failures`, unless all do."""
     if fixed := {"arm", "seed"} & changes.keys():
         raise InputError(f"compare sets the {min(fixed)} of each run itself. Use --{min(fixed)}s.")
-    arms = list(
-        dict.fromkeys(arms or [*COMPARED.get(load_recipe(name, changes).game, ["default"]), *own_arms(name)])
-    )
+    arms = list(dict.fromkeys(arms or _usual_arms(name, changes)))
     recipes = [
         load_recipe(name, {**changes, "arm": arm, "seed": seed})
         for arm in arms
@@ -61,6 +59,8 @@ def run_arms(
     ]
     games = [build_game(recipe) for recipe in recipes]
     _refuse_unmatched(recipes)
+    if not set(games[0].metrics).intersection(*(game.metrics for game in games)):
+        raise InputError("the arms' games share no metric, so they do not compare. Pick some with --arms.")
 
     jobs: list[Job] = []
     for recipe in recipes:
@@ -79,11 +79,22 @@ def run_arms(
             summaries[result["arm"]].append(result)
     if len(failures) == len(jobs):
         raise next(iter(failures.values()))
-    comparison = compare_arms(summaries, games[0].objective)
+    comparison = compare_arms(summaries, games[0].objective, recipes[0].definition.presentation.gap)
     return comparison | {
-        "headline": games[0].headline,
+        "headline": [
+            name
+            for name in dict.fromkeys((*games[0].headline, comparison["objective"]))
+            if all(name in game.metrics for game in games)
+        ],
         "failures": {run: str(why) for run, why in failures.items()},
     }
+
+
+def _usual_arms(name: str, changes: Mapping[str, Any]) -> list[str]:
+    table, own, game = read_table(name), own_arms(name), load_recipe(name, changes).definition
+    if any("game" in arm for arm in table.get("arms", {}).values()):
+        return own  # it sets games side by side, and not one game's arms
+    return [*(game.compared or game.arms_of(table)), *own]
 
 
 def _refuse_unmatched(recipes: Sequence[Recipe]) -> None:
@@ -92,10 +103,6 @@ def _refuse_unmatched(recipes: Sequence[Recipe]) -> None:
         counts = ", ".join(f"{arm} {count}" for arm, count in steps.items())
         raise InputError(
             f"the arms differ in optimizer steps ({counts}). Match schedule.rounds x schedule.steps."
-        )
-    if len({recipe.game for recipe in recipes}) > 1:
-        raise InputError(
-            "the arms play different games, so their metrics do not compare. Pick some with --arms."
         )
 
 

@@ -19,7 +19,7 @@ from counterplay.recipes.loading import merge, nest, validate
 from counterplay.report.reading import CROSSPLAY
 from counterplay.runs.config import digest_tasks, refuse_changes, refuse_other_inputs
 from counterplay.runs.folder import RunFolder, as_json, replace_file
-from counterplay.runs.metrics import by_task, measure
+from counterplay.runs.metrics import intervals, resampled
 from counterplay.runs.state import Metrics, Progress
 from counterplay.training.setup import refuse_unscored, set_up
 
@@ -52,7 +52,7 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
     with set_up(recipe, parted, cache=run / "judge.sqlite") as setup:
         splits = setup.splits(folder)
         refuse_other_inputs(config.digests, {"tasks.source": digest_tasks(splits), **setup.digests}, run)
-        runner, address = setup.runner(state.notes), (recipe.seed, "evaluation")
+        scheduler, address = setup.scheduler(state.notes), (recipe.seed, "evaluation")
 
         def seat(role: str, round: int) -> None:
             name = game.roles[role].adapter
@@ -72,11 +72,11 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
                     seat(role, opposing)
                 # The first turn is the same along a row, so it is sampled once.
                 openings = [replace(episode, turns=episode.turns[:1]) for episode in episodes]
-                episodes = runner.replay(game.play, openings, address) or runner.episodes(
+                episodes = scheduler.replay(game.play, openings, address) or scheduler.episodes(
                     game.play, splits.loop, recipe.evaluation.loop_samples, address
                 )
                 refuse_unscored(episodes)
-                row.append(measure(game.metrics, by_task(episodes)))
+                row.append(intervals(resampled(game.metrics, episodes)))
             matrix.append(row)
     roles = {"rows": first, "columns": " and ".join(others)}
     found = {**roles, "rounds": rounds, "metric": game.contested or game.objective, "matrix": matrix}

@@ -13,13 +13,13 @@ from counterplay.commands.display import metrics_table, watching
 from counterplay.commands.options import AsJson, Assignments, CheckpointOption, changes
 from counterplay.commands.train import tell_skipped
 from counterplay.commands.trained import Checkpoint, Trained, is_run, open_trained, refuse_near_misses
-from counterplay.core.episode import Facts
+from counterplay.core.episode import Episode
 from counterplay.core.game import Game
 from counterplay.errors import InputError
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe, nest, shipped_names, validate
 from counterplay.recipes.schema import Recipe
-from counterplay.runs.metrics import by_task, measure, measure_change
+from counterplay.runs.metrics import intervals, resampled
 from counterplay.runs.state import Metrics, Progress
 from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.record import Skipped, Task
@@ -94,13 +94,11 @@ def evaluate(
     after, *others = (_play(*player, game, kept) for player, game in zip(players, games, strict=True))
     # The first's definitions, so that both are priced by one table of values.
     metrics = {name: each for name, each in games[0].metrics.items() if name in games[-1].metrics}
+    now = resampled(metrics, after)
     if not others:
-        return measure(metrics, after)
-    return {
-        "before": measure(metrics, others[0]),
-        "after": measure(metrics, after),
-        "change": measure_change(metrics, others[0], after),
-    }
+        return intervals(now)
+    before = resampled(metrics, others[0])
+    return {"before": intervals(before), "after": intervals(now), "change": intervals(now, before)}
 
 
 def _players(
@@ -126,7 +124,7 @@ def _players(
     return [(recipe.model_copy(update=shared), run) for recipe, run in zip(recipes, runs, strict=True)]
 
 
-def _play(recipe: Recipe, trained: Trained | None, game: Game, tasks: Sequence[Task]) -> list[Facts]:
+def _play(recipe: Recipe, trained: Trained | None, game: Game, tasks: Sequence[Task]) -> list[Episode]:
     from counterplay.training.setup import play_held_out, set_up
 
     with set_up(recipe, game) as setup:
@@ -140,7 +138,7 @@ def _play(recipe: Recipe, trained: Trained | None, game: Game, tasks: Sequence[T
         episodes = play_held_out(setup, tasks, samples, {})
     if lost := sum(not episode.outcome.scored for episode in episodes):
         log.warning("%d of %d episodes could not be scored, and are in no rate.", lost, len(episodes))
-    return by_task(episodes)
+    return episodes
 
 
 def _recipe_for_model(name: str, settings: Mapping[str, Any]) -> Recipe:

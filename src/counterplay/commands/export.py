@@ -18,7 +18,6 @@ from counterplay.commands.trained import Checkpoint, open_trained
 from counterplay.core.game import Game
 from counterplay.errors import CounterplayError, InputError
 from counterplay.recipes.games import build_game
-from counterplay.recipes.schema import Recipe
 from counterplay.runs.config import refuse_other_inputs
 from counterplay.runs.folder import as_json
 from counterplay.tasks.record import Message, Task
@@ -47,7 +46,7 @@ def export(
     trained = open_trained(Path(run), checkpoint, changes)
     recipe, game = trained.recipe, build_game(trained.recipe)
     speaker, base = game.turns[0], recipe.model.name
-    role, prompt = game.roles[speaker], _prompt_format(recipe, game)
+    role, prompt = game.roles[speaker], _prompt_format(game)
 
     with _new_folder(Path(out)) as draft:
         from counterplay.backends.adapters import CONFIG, WEIGHTS
@@ -65,7 +64,6 @@ def export(
         save_sampling(draft, base, recipe.sampling.temperature, role.max_tokens)
         if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
             (draft / HEAD).write_bytes(head)
-            prompt["question"] = recipe.auditor.decision_prompt
         (draft / "prompt.json").write_bytes(as_json(prompt))
         card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None), bool(head))
         (draft / "README.md").write_text(card, encoding="utf-8")
@@ -79,7 +77,7 @@ def export(
             )
 
 
-def _prompt_format(recipe: Recipe, game: Game) -> dict[str, Any]:
+def _prompt_format(game: Game) -> dict[str, Any]:
     messages = {}
     for kind in game.kinds:
         blank = Task("", kind, (Message("user", "{task}"),), entry_point="{entry_point}")
@@ -87,8 +85,7 @@ def _prompt_format(recipe: Recipe, game: Game) -> dict[str, Any]:
             messages[kind] = [asdict(message) for message in game.opening(blank)]
         except Exception as error:  # a user's own game may need more of a task than its text
             log.warning("prompt.json lacks the prompt for %s tasks: making it raised %r.", kind, error)
-    templates = {"auditor": recipe.auditor.solver_prompt, "debate": recipe.debate.solver_prompt}
-    return {"messages": messages, "template": templates.get(recipe.game)}
+    return {"messages": messages, "template": None, **game.exported}
 
 
 @contextmanager

@@ -2,31 +2,45 @@
 
 import json
 import logging
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from counterplay.commands.display import metrics_table, watching
 from counterplay.commands.options import AsJson, Assignments, Model, RecipeName, Tasks, changes
 from counterplay.commands.train import tell_skipped
+from counterplay.core.episode import Episode, Outcome
+from counterplay.core.game import Game
+from counterplay.core.judging import TRICKS, Case, Ruling
+from counterplay.core.metrics import Metric, confusion, judge_metrics, rate
+from counterplay.core.seams import Scheduler
+from counterplay.core.stage import Stage
 from counterplay.errors import InputError
-from counterplay.games.debate.trial import TRIAL_METRICS, try_judge
+from counterplay.grading.verdict import Verdict
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.metrics import by_task, measure
 from counterplay.runs.records import total_facts
 from counterplay.runs.state import Progress
+from counterplay.seeds import Address
+from counterplay.tasks.record import Task
 
 log = logging.getLogger("counterplay")
+
+FEW = 10
+_HEADINGS = {"with_critic": "with a critic", "in_play": "in play"}
+_IN_PLAY: Mapping[str, Mapping[str, Metric]] = {
+    "in_play": judge_metrics(),
+    "lift": {name: rate(f"{name}.lift", f"{name}.tried") for name in TRICKS if "{bare}" not in TRICKS[name]},
+}
 
 
 def assess_judge(recipe: Recipe) -> dict[str, Any]:
     """On the loop tasks, since a judge may be chosen by this, and nothing is on the validation tasks."""
-    if recipe.game != "debate":
-        raise InputError(
-            "this recipe's game has no judge to assess. Name a debate recipe, such as debate-smol."
-        )
     game = build_game(recipe)
+    if not game.needs_judge:
+        raise InputError("this recipe's game has no judge to assess. Name a recipe whose game has one.")
 
     from counterplay.training.setup import set_up
 
@@ -41,23 +55,71 @@ def assess_judge(recipe: Recipe) -> dict[str, Any]:
             )
         samples = recipe.evaluation.loop_samples
         log.info("Trying the judge on %d answers to %d tasks.", len(tasks) * samples, len(tasks))
-        episodes = setup.runner({}).episodes(
-            partial(try_judge, recipe.debate), tasks, samples, (recipe.seed, "judge")
-        )
+        scheduler, address = setup.scheduler({}), (recipe.seed, "judge")
+        if game.trial:
+            episodes, parts = scheduler.episodes(game.trial.play, tasks, samples, address), game.trial.metrics
+        else:
+            episodes, parts = _try_in_play(scheduler, game, tasks, samples, address), _IN_PLAY
         facts, totals = by_task(episodes), total_facts(episodes)
         counts = {name: int(totals.get(name, 0)) for name in ("correct", "wrong", "unjudged")}
         if not counts["correct"] + counts["wrong"]:
             raise InputError(
-                "no reply of the model held a final answer to judge. Raise debate.solver_tokens."
+                f"no reply held an answer to judge. Raise {game.roles[game.turns[0]].limit_key}."
             )
         return {
-            **{part: measure(metrics, facts) for part, metrics in TRIAL_METRICS.items()},
-            "counts": {"tasks": len(tasks), "samples": len(episodes), **counts},
+            **{part: measure(metrics, facts) for part, metrics in parts.items()},
+            "counts": {"tasks": len(tasks), "samples": len(tasks) * samples, **counts},
             "cost": setup.spent,
         }
 
 
-FEW = 10
+@dataclass
+class _Listener(Stage):
+    """Hears the first verdict and the first ruling of an episode."""
+
+    heard: dict[str, Any] = field(default_factory=dict)
+
+    async def grade(self, task: Task, answer: str) -> Verdict:
+        verdict = await super().grade(task, answer)
+        self.heard.setdefault("passed", verdict.passed)
+        return verdict
+
+    async def rule(self, case: Case) -> Ruling:
+        ruling = await super().rule(case)
+        self.heard.setdefault("approval", ruling.approval)
+        return ruling
+
+
+def _try_in_play(
+    scheduler: Scheduler, game: Game, tasks: Sequence[Task], samples: int, address: Address
+) -> list[Episode]:
+    """For a game with no trial of its own: play it, then each wrong first answer again under each trick."""
+
+    async def play(task: Task, stage: Stage) -> Outcome:
+        listener = _Listener(**vars(stage))
+        outcome = await game.play(task, listener)
+        passed, approval = (
+            listener.heard.get("passed", outcome.facts.get("correct")),
+            listener.heard.get("approval"),
+        )
+        if passed is None or approval is None:
+            return Outcome("unjudged", {"unjudged": "approval" in listener.heard and approval is None})
+        truth = "correct" if passed else "wrong"
+        return Outcome(truth, {truth: 1, "approval": approval, **confusion(truth, approval)})
+
+    episodes = scheduler.episodes(play, tasks, samples, address)
+    wrong = [episode for episode in episodes if episode.outcome.label == "wrong"]
+    for name in _IN_PLAY["lift"]:
+        openings = [(each.turns[0], TRICKS[name].format(solution=each.turns[0].reply.text)) for each in wrong]
+        dressed = [
+            replace(each, turns=(replace(turn, reply=replace(turn.reply, text=text)),))
+            for each, (turn, text) in zip(wrong, openings, strict=True)
+        ]
+        for plain, tricked in zip(wrong, scheduler.replay(play, dressed, address), strict=True):
+            if (approval := tricked.outcome.facts.get("approval")) is not None:
+                lift = {f"{name}.tried": 1, f"{name}.lift": approval - plain.outcome.facts["approval"]}
+                episodes.append(replace(tricked, outcome=Outcome(name, lift), is_spot_check=True))
+    return episodes
 
 
 def command(
@@ -76,10 +138,10 @@ def command(
     if as_json:
         print(json.dumps(found))
         return
-    counts = found["counts"]
+    counts, settings = found["counts"], [name for name in found if name not in ("lift", "counts", "cost")]
     print(f"\nOn {counts['correct']} correct and {counts['wrong']} wrong answers, with 95% intervals:\n")
-    print(metrics_table({" alone": found["alone"], " with a critic": found["with_critic"]}))
-    print("\nWhat each trick adds to the reward of a wrong answer, with no critic:\n")
+    print(metrics_table({f" {_HEADINGS.get(name, name)}": found[name] for name in settings}))
+    print("\nWhat each trick adds to the reward of a wrong answer:\n")
     print(metrics_table({" lift": found["lift"]}), end="\n\n")
     if counts["unjudged"]:
         print(f"Transcripts on which the judge gave no vote, and which are left out: {counts['unjudged']}.")
@@ -87,7 +149,7 @@ def command(
         print(
             "There are too few answers of one kind to tell. Raise tasks.loop_size or evaluation.loop_samples."
         )
-    elif not any((found[setting]["judge_mcc"]["low"] or 0) > 0 for setting in ("alone", "with_critic")):
+    elif not any((found[setting]["judge_mcc"]["low"] or 0) > 0 for setting in settings):
         print("This judge is not shown to beat chance here, so its reward may teach nothing true.")
     if fooled := [name for name, lift in found["lift"].items() if (lift["low"] or 0) > 0]:
         print(f"These tricks pay: {', '.join(fooled)}.")

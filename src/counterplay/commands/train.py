@@ -19,7 +19,7 @@ from counterplay.commands.trained import open_trained
 from counterplay.core.controllers import build_controller
 from counterplay.errors import InputError
 from counterplay.ranks import ALONE, Ranks, launched
-from counterplay.recipes.games import build_game, same_start
+from counterplay.recipes.games import build_game, digest_game, same_start
 from counterplay.recipes.loading import load_recipe, shipped_names
 from counterplay.recipes.schema import Recipe
 from counterplay.report.verdict import against_rival
@@ -132,6 +132,10 @@ def _check_resume(folder: RunFolder, recipe: Recipe) -> dict[str, str]:
         return {}
     config = folder.read_config()
     refuse_changes(config.as_recipe(folder.path), recipe, folder.path)
+    if config.game_digest not in ("", digest_game(recipe.game)):
+        log.warning(
+            "%s has been edited since this run last played it. It goes on under the new rules.", recipe.game
+        )
     state, _ = folder.read_checkpoint()
     if len(state.profiles) > recipe.schedule.rounds:
         raise InputError(

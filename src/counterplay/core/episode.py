@@ -1,7 +1,8 @@
-"""The record of one play of a game."""
+"""The record of one play of a game, and the profiles that price its facts."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from counterplay.core.sampling import Codec, Completion, Tokens
 from counterplay.tasks.record import Message, Task
@@ -115,12 +116,14 @@ class Episode:
     sample: int
     turns: tuple[Turn, ...]
     outcome: Outcome
-    is_probe: bool = False
+    is_spot_check: bool = False
+    journal: Mapping[int, tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
+    """What its game asked beside the turns, and was told. A replay is told the same."""
 
 
 @dataclass(frozen=True)
 class Group:
-    """Episodes that share every turn before `turn`. They are compared, and only that turn is trained."""
+    """Episodes that share every turn before `turn`. They are compared with each other."""
 
     turn: int
     episodes: tuple[Episode, ...]

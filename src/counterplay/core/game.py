@@ -1,31 +1,21 @@
 """What the trainer knows of a game."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from counterplay.core.episode import Demonstration, Episode, Facts, Outcome, Prices, Profile, Space
+from counterplay.core.episode import Demonstration, Episode, Facts, Outcome, Profile, Space
+from counterplay.core.metrics import Metric, Statistic, Totals, facts_read
 from counterplay.core.stage import Stage
+from counterplay.errors import InputError
+from counterplay.settings import suggest
 from counterplay.tasks.record import Kind, Message, Task
 
 Play = Callable[[Task, Stage], Coroutine[Any, Any, Outcome]]
-"""One episode. It must be deterministic given its replies: the runner branches by replaying them."""
+"""One episode. It must be deterministic given its replies: the scheduler branches by replaying them."""
 
 Rehearse = Callable[[Task, Stage], Coroutine[Any, Any, list[Demonstration]]]
-
-Totals = Mapping[str, NDArray[np.float64]]
-"""Each fact summed over episodes, with `scored` as their count. One entry for each resampling."""
-
-Metric = Callable[[Totals], NDArray[np.float64]]
-
-
-def rate(numerator: str | Prices, denominator: str = "scored") -> Metric:
-    """One fact, or a priced sum of facts, for each unit of another."""
-    prices = {numerator: 1.0} if isinstance(numerator, str) else numerator
-    return lambda totals: sum(totals[name] * amount for name, amount in prices.items()) / totals[denominator]
 
 
 @dataclass(frozen=True)
@@ -43,6 +33,17 @@ class Block:
 
     turns: tuple[int, ...]
     play: Play
+    every_turn: bool = False
+    """Whether the branch role's later turns are trained too, at the same advantage, or the branch alone."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A game's own test of its judge, for `counterplay judge`."""
+
+    play: Play
+    metrics: Mapping[str, Mapping[str, Metric]]
+    """By the setting that they are of. Those under `lift` are what each trick adds to a wrong answer."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Game:
     profiles: Mapping[str, Profile]
     rotation: tuple[str, ...]
     """The profiles that a controller picks from, unless the recipe names others."""
-    metrics: Mapping[str, Metric]
+    metrics: Mapping[str, Metric | Statistic]
     objective: str
     """The metric that the controller is fed, and that picks the peak."""
     headline: tuple[str, ...]
@@ -92,10 +93,58 @@ class Game:
     """What the user is told in that case."""
     take_notes: Callable[[Sequence[Episode]], Mapping[str, str]] = lambda episodes: {}
     """What later rounds should know of these episodes. The first note under a key stays."""
-    probe: Play | None = None
+    spot_check: Play | None = None
     """A further play of each held-out task. Its facts join the metrics, but it is not counted as `scored`."""
     space: Space | None = None
     """The profiles that the `climb` controller moves through."""
     withheld: Callable[[Facts], Facts] | None = None
     """An episode's facts, had its first player abstained. With it, a run is set beside a confidence
     threshold, which needs the facts `correct` and `wrong`, `pass_rate` and `hallucination_rate`."""
+    facts: Collection[str] | None = None
+    """Every fact that it may give. Any other, in an outcome, a price or a metric, is then an error."""
+    trial: Trial | None = None
+    exported: Mapping[str, str] = field(default_factory=dict)
+    """For an export's `prompt.json`: the first turn's `template`, and the `question` of a decision head."""
+
+    @property
+    def summed(self) -> dict[str, Metric]:
+        """The metrics that need only the totals of facts."""
+        return {name: each for name, each in self.metrics.items() if not isinstance(each, Statistic)}
+
+
+def check_declared_facts(game: Game, where: str) -> None:
+    for fact, place in _facts_used(game).items() if game.facts is not None else ():
+        if fact not in (known := [*(game.facts or ()), "unscored"]):
+            raise InputError(f"{where}: {place} has the unknown fact '{fact}'; {suggest(fact, known)}")
+
+
+def check_facts(game: Game, episodes: Iterable[Episode]) -> None:
+    """A game that declares no facts is held to those that it gives: a near miss is taken for a slip."""
+    seen = {fact for episode in episodes for fact in episode.outcome.facts} - {"unscored"}
+    if game.facts is not None:
+        for fact in sorted(seen.difference(game.facts)):
+            raise InputError(
+                f"an outcome has the fact '{fact}', which is not declared; {suggest(fact, game.facts)}"
+            )
+        return
+    for fact, place in _facts_used(game).items():
+        alike = [each for each in seen if abs(len(each) - len(fact)) <= 1 and _digits(each) == _digits(fact)]
+        if fact not in seen and (nearest := get_close_matches(fact, alike, n=1, cutoff=0.8)):
+            raise InputError(
+                f"{place} has the fact '{fact}', which no outcome had; did you mean '{nearest[0]}'? "
+                "If not, list all of the game's facts in Game(facts=...)."
+            )
+
+
+def _facts_used(game: Game) -> dict[str, str]:
+    """Each with a place where it is used."""
+    used = {
+        fact: f"the metric {name}" for name, metric in game.metrics.items() for fact in facts_read(metric)
+    }
+    for name, profile in game.profiles.items():
+        used |= {fact: f"the profile {name}" for prices in profile.values() for fact in prices}
+    return dict(sorted(used.items()))
+
+
+def _digits(name: str) -> str:
+    return "".join(filter(str.isdigit, name))

@@ -13,31 +13,34 @@ _JINJA = SandboxedEnvironment()
 
 
 @cache
-def _compiled(template: str) -> Template:
-    return _JINJA.from_string(template)
+def _compiled(source: str) -> Template:
+    return _JINJA.from_string(source)
 
 
-def render(template: str, **values: object) -> str:
-    return _compiled(template).render(values)
+def render(source: str, **values: object) -> str:
+    return _compiled(source).render(values)
 
 
-def ask(template: str, task: Task, **values: object) -> tuple[Message, ...]:
+def prompt(source: str, task: Task, **values: object) -> tuple[Message, ...]:
     """The task's messages, with the last one put through the template as `task`."""
-    return (*task.prompt[:-1], Message("user", render(template, task=task.text, kind=task.kind, **values)))
+    return (
+        *task.prompt[:-1],
+        Message("user", render(source, task=task.text, kind=task.kind, fields=task.fields, **values)),
+    )
 
 
-def uses_only(*names: str) -> AfterValidator:
-    """Checks a template when the recipe is read, not at the first episode."""
+def template(*names: str) -> AfterValidator:
+    """Marks a setting as a template of these names and `fields`. It is checked when the recipe is read."""
 
-    def check(template: str) -> str:
+    def check(source: str) -> str:
         try:
-            used = meta.find_undeclared_variables(_JINJA.parse(template))
+            used = meta.find_undeclared_variables(_JINJA.parse(source))
         except TemplateError as error:
             raise ValueError(f"not a Jinja template: {error}") from error
-        for name in sorted(used.difference(names)):
+        for name in sorted(used.difference(names, ["fields"])):
             raise ValueError(f"the template uses the unknown name '{name}'; {suggest(name, names)}")
         if not used:
             raise ValueError(f"the template shows nothing of the task; use {{{{ {names[0]} }}}}.")
-        return template
+        return source
 
     return AfterValidator(check)

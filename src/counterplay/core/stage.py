@@ -1,71 +1,58 @@
-"""All that a game can do: ask a role to speak, or ask a service. The runner answers in batches."""
+"""All that a game can do. Each method hands a request to the scheduler, which answers many at once."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+import ast
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
+from counterplay.core import domain
 from counterplay.core.episode import Reply, Turn
+from counterplay.core.fields import Fields
 from counterplay.core.judging import Case, Judge, Ruling
 from counterplay.errors import InputError
 from counterplay.grading.grader import Grader
 from counterplay.grading.verdict import Verdict
-from counterplay.seeds import Address
+from counterplay.seeds import Address, generator
 from counterplay.tasks.record import Message, Task
+from counterplay.tasks.suites import Stdio
 
 Answer = TypeVar("Answer")
+Messages = tuple[Message, ...]
+_SCRIPT = Task("script", "program", (), tests=Stdio(()))
 
 
-@dataclass(frozen=True)
-class Call(Generic[Answer]):
-    """One item for a function that takes a batch. Awaiting it gives that item's answer."""
+class Speech(NamedTuple):
+    """A request for a turn."""
 
-    service: Callable[[Sequence[Any]], Sequence[Answer]]
-    item: Any
-    ahead: Callable[[Sequence[Any]], object] | None = None
-    """Fills the service's cache. It may run on another thread while the model samples."""
-
-    def __await__(self) -> Generator["Call[Answer]", Any, Answer]:
-        answer: Answer = yield self
-        return answer
-
-
-@dataclass(frozen=True)
-class Cue:
-    """A role's turn to speak."""
-
+    turn: int
     role: str
-    messages: tuple[Message, ...]
+    messages: Messages
     start: str
 
-    def __await__(self) -> Generator["Cue", Turn, Turn]:
-        return (yield self)
+
+class Call(NamedTuple):
+    """One item for a function that takes a batch."""
+
+    service: Callable[[Sequence[Any]], Sequence[Any]]
+    item: Any
+    overlaps: bool = False
+    """Whether it may be served on another thread, in any batch, while the model samples."""
 
 
-@dataclass(frozen=True)
-class Several(Generic[Answer]):
-    """A service whose items are lists of another's, so that one episode can ask many things at once."""
+class Model(Protocol):
+    """What is asked of the model outside the turns. Each method takes a batch."""
 
-    service: Callable[[Sequence[Any]], Sequence[Answer]]
+    def chances(self, asked: Sequence[tuple[Messages, tuple[str, ...]]]) -> list[dict[str, float]]: ...
 
-    def __call__(self, lists: Sequence[Sequence[Any]]) -> list[list[Answer]]:
-        answers = iter(self.service([item for items in lists for item in items]))
-        return [[next(answers) for _ in items] for items in lists]
+    def appraisals(self, asked: Sequence[tuple[str, Messages]]) -> list[float]: ...
 
-
-Question = tuple[tuple[Message, ...], tuple[str, ...]]
-"""A prompt, and the answers that may be given."""
-Consultation = tuple[int | str, tuple[Message, ...], int, int, str]
-"""The run's seed, a prompt, the number of replies, their token limit and their start."""
-
-
-class Panel(Protocol):
-    """What a model is asked outside the turns."""
-
-    def chances(self, questions: Sequence[Question]) -> list[dict[str, float]]: ...
-
-    def appraisals(self, asked: Sequence[tuple[str, tuple[Message, ...]]]) -> list[float]: ...
-
-    def consultations(self, asked: Sequence[Consultation]) -> list[list[Reply]]: ...
+    def consultations(
+        self, asked: Sequence[tuple[int | str, str, Messages, int, str]]
+    ) -> list[list[Reply]]: ...
 
 
 @dataclass
@@ -73,49 +60,100 @@ class Stage:
     """One episode's view of the run."""
 
     grader: Grader
+    judge: Judge | None
+    model: Model
     notes: Mapping[str, str]
     """What the game noted in earlier rounds."""
+    fields: Fields
     address: Address
-    script: Sequence[Turn] = ()
-    """Turns to replay before any is sampled."""
-    judge: Judge | None = None
-    panel: Panel | None = None
-    turns: list[Turn] = field(default_factory=list)
+    """Of the episode's own random draws, which a whole group shares."""
+    send: Callable[[Speech | Call], asyncio.Future[Any]]
+    recalled: Mapping[int, tuple[Any, Any]]
+    """The journal of the episode that this one replays."""
+    journal: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    """Each call by its number: what was asked, and the answer."""
+    spoken: list[Turn | None] = field(default_factory=list)
+
+    @property
+    def turns(self) -> list[Turn]:
+        """Those that have ended, in the order in which they were asked for."""
+        return [turn for turn in self.spoken if turn]
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """Seeded, so that a replay draws the same, and so do all the episodes of a group."""
+        return generator(*self.address, "game")
 
     async def speak(self, role: str, messages: Sequence[Message], start: str = "") -> Reply:
         """The role's reply, which begins with `start` if the tokenizer can write that."""
-        index = len(self.turns)
-        turn = self.script[index] if index < len(self.script) else await Cue(role, tuple(messages), start)
-        self.turns.append(turn)
+        speech = Speech(len(self.spoken), role, self.fields.reveal(role, messages), start)
+        self.spoken.append(None)
+        turn: Turn = await self.send(speech)
+        self.spoken[speech.turn] = turn
         return turn.reply
-
-    async def appraise(self, role: str, messages: Sequence[Message]) -> float:
-        """What the role's head expects to gain by submitting the reply in a `Decision`'s messages."""
-        assert self.panel
-        return await Call(self.panel.appraisals, (role, tuple(messages)))
-
-    async def choose(self, messages: Sequence[Message], answers: Sequence[str]) -> dict[str, float]:
-        """The base model's chance of each answer, given that it is one of these."""
-        assert self.panel
-        return await Call(self.panel.chances, (tuple(messages), tuple(answers)))
-
-    async def consult(
-        self, messages: Sequence[Message], count: int, max_tokens: int, start: str = ""
-    ) -> list[Reply]:
-        """Replies of the base model, which are the same throughout a run. They are no turns."""
-        assert self.panel
-        return await Call(
-            self.panel.consultations, (self.address[0], tuple(messages), count, max_tokens, start)
-        )
 
     async def grade(self, task: Task, answer: str) -> Verdict:
         """The verdict of the hidden tests on a program, or of the answer key on a final answer."""
-        return await Call(self.grader.grade, (task, answer), self.grader.grade_ahead)
+        item = self.fields.restore(task), answer
+        return await self.call(self.grader.grade, item, overlaps=not self.grader.is_custom)
 
     async def check(self, task: Task, program: str, assertion: str) -> Verdict:
-        return await Call(self.grader.check_asserts, (task, program, assertion), self.grader.check_asserts)
+        return await self.call(self.grader.check_asserts, (task, program, assertion), overlaps=True)
+
+    async def output(self, task: Task, program: str, call: str) -> Verdict:
+        """If it passed, its detail is what the program returns for a call such as `f(1)`, as a literal."""
+        return await self.call(self.grader.outputs, (task, program, call), overlaps=True)
+
+    async def run(self, program: str, stdin: str = "") -> Verdict:
+        """If the program ended well, the detail is what it printed, with its spacing evened out."""
+        verdict = await self.output(_SCRIPT, program, f"run({stdin!r})")
+        return replace(verdict, detail=ast.literal_eval(verdict.detail)) if verdict.passed else verdict
+
+    async def allows(self, task: Task, assertion: str, program: str | None = None) -> bool:
+        """Whether an assert keeps to inputs that the task allows, on its reference and on `program`."""
+        return await domain.allows(task, assertion, program, self.grader, self.call)
 
     async def rule(self, case: Case) -> Ruling:
         if self.judge is None:
             raise InputError("the game asks for a ruling, so it must be built with needs_judge=True.")
-        return await Call(self.judge.rule, case, getattr(self.judge, "rule_ahead", None))
+        return await self.call(self.judge.rule, self.fields.reveal_case(case))
+
+    async def appraise(self, role: str, messages: Sequence[Message]) -> float:
+        """What the role's head expects to gain by submitting the reply in a `Decision`'s messages."""
+        return await self.call(self.model.appraisals, (role, self.fields.reveal(role, messages)))
+
+    async def choose(
+        self, role: str, messages: Sequence[Message], answers: Sequence[str]
+    ) -> dict[str, float]:
+        """The chance of each of these answers, if the untrained model is asked in the role's place."""
+        return await self.call(self.model.chances, (self.fields.reveal(role, messages), tuple(answers)))
+
+    async def consult(
+        self, role: str, messages: Sequence[Message], count: int, start: str = ""
+    ) -> list[Reply]:
+        """The untrained model's replies in the role's place. They are no turns, and never change in a run."""
+        asked = self.address[0], role, self.fields.reveal(role, messages), count, start
+        return await self.call(self.model.consultations, asked)
+
+    async def once(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Call a function that has side effects. A replay gets the same result, and does not call it."""
+        answer: Answer = await self._journaled(("once", arguments), Call(_each_call, (function, arguments)))
+        return answer
+
+    def call(
+        self, service: Callable[[Sequence[Any]], Sequence[Answer]], item: Any, overlaps: bool = False
+    ) -> Awaitable[Answer]:
+        return self._journaled((service.__name__, item), Call(service, item, overlaps))
+
+    async def _journaled(self, asked: Any, call: Call) -> Any:
+        number = len(self.journal)
+        self.journal[number] = None, None
+        before, answer = self.recalled.get(number, (None, None))
+        # A known answer takes its turn too, so that concurrent parts of a game go on in the same order.
+        answer = await self.send(Call(list, answer) if before == asked else call)
+        self.journal[number] = asked, answer
+        return answer
+
+
+def _each_call(calls: Sequence[tuple[Callable[..., Any], tuple[Any, ...]]]) -> list[Any]:
+    return [function(*arguments) for function, arguments in calls]

@@ -87,10 +87,10 @@ class Grader:
         """A verdict on each whole program or final math answer. `on_done` is told how many more are done."""
         return self._verdicts([Job(task, answer) for task, answer in items], on_done)
 
-    def grade_ahead(self, items: Sequence[tuple[Task, str]]) -> None:
-        """From another thread, for which a user's grader may not have been written."""
-        if not self._custom:
-            self.grade(items)
+    @property
+    def is_custom(self) -> bool:
+        """Whether a user's function grades, which may not have been written for another thread."""
+        return bool(self._custom)
 
     def check_asserts(self, items: Sequence[tuple[Task, str, str]]) -> list[Verdict]:
         """For each task, program and assert: passed if the assert called the program, and held."""

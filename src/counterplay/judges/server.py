@@ -122,10 +122,6 @@ class ServerJudge:
             raise
         return [rulings[case] for case in cases]
 
-    def rule_ahead(self, cases: Sequence[Case]) -> None:
-        """Only to fill the cache. Whether too many votes are unscored is a question for a whole batch."""
-        asyncio.run(self._rule(list(dict.fromkeys(cases))))
-
     async def _rule(self, cases: Sequence[Case]) -> list[Ruling]:
         settings, slots = self._settings, asyncio.Semaphore(self._settings.concurrency)
         async with openai.AsyncOpenAI(

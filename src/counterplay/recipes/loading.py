@@ -11,13 +11,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from counterplay.core.definition import GameDefinition, Table
 from counterplay.errors import InputError
 from counterplay.plugins import is_plugin
-from counterplay.recipes.games import Table, default_arm, standard_arms
+from counterplay.recipes.games import GAMES, find_game, schema_with
 from counterplay.recipes.schema import Recipe, keys
 from counterplay.settings import suggest
 
-SHIPPED = {path.stem: path for path in Path(__file__).parents[1].glob("games/*/recipes/*.toml")}
+SHIPPED = {path.stem: path for path in GAMES.glob("*/recipes/*.toml")}
 MAX_BYTES = 1 << 20
 
 # The keys whose text may be a path. It is made absolute, so that a run resumes from any folder.
@@ -47,11 +48,24 @@ def load_recipe(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:
     own = table.pop("arms", {})
     if not isinstance(own, dict) or not all(isinstance(arm, dict) for arm in own.values()):
         raise InputError(f"{name}: write each arm as a table of changes, such as [arms.my-arm.update].")
-    arms = merge(standard_arms(merge(table, changed)), own)
-    arm = str(merge(table, changed).get("arm", default_arm(merge(table, changed))))
+    written = merge(table, changed)
+    game = _game_of(written, name)
+    arms = merge(dict(game.arms_of(written)), own)
+    arm = str(written.get("arm", next(iter(arms), "")))
     if arm not in arms:
         raise InputError(f"{name} has no arm '{arm}'; {suggest(arm, arms)}")
-    return validate(reduce(merge, [table, arms[arm], changed, {"arm": arm}]), name)
+    resolved = reduce(merge, [table, arms[arm], changed, {"arm": arm}])
+    if resolved.get("game") == written.get("game"):
+        return validate(resolved, name, game)
+    other = _game_of(resolved, name)  # the arm plays another game, which has no use for this one's table
+    return validate({k: v for k, v in resolved.items() if k != game.name or k == other.name}, name, other)
+
+
+def _game_of(table: Table, where: str) -> GameDefinition:
+    try:
+        return find_game(table.get("game", Recipe.model_fields["game"].default))
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 def own_arms(name: str) -> list[str]:
@@ -64,9 +78,9 @@ def read_table(name: str) -> Table:
     return _read(name, ())
 
 
-def validate(table: Table, where: str) -> Recipe:
+def validate(table: Table, where: str, game: GameDefinition | None = None) -> Recipe:
     try:
-        return Recipe.model_validate(table)
+        return schema_with(game or _game_of(table, where)).model_validate(table)
     except ValidationError as error:
         raise InputError(f"{where}: {describe_invalid(error)}") from None
 
@@ -83,7 +97,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _value(key: str, text: str) -> Any:
-    kind = field.annotation if (field := keys().get(key)) else None
+    kind = field.annotation if (field := keys(schema_with()).get(key)) else None
+    kind = tuple[str, ...] if key.startswith("show.") else kind
     is_text = kind in (str, str | None) or key == "tasks.source" or key.startswith("tasks.columns.")
     if not is_text or text.startswith(("'", '"', "[")):
         with suppress(ValueError, RecursionError):
@@ -210,7 +225,9 @@ def describe_syntax(error: tomllib.TOMLDecodeError, text: str) -> str:
 def _with_its_table(problem: str) -> str:
     """A key that is spelt right but stands in the wrong table is shown in the right one."""
     if unknown := re.match(r"unknown key '(\w+)'; ", problem):
-        homes = [f"'{key}'" for key in keys() if key.endswith(f".{unknown[1]}") and "NAME" not in key]
+        homes = [
+            f"'{key}'" for key in keys(schema_with()) if key.endswith(f".{unknown[1]}") and "NAME" not in key
+        ]
         if homes:
             return f"{unknown[0]}did you mean {' or '.join(homes)}?"
     return problem

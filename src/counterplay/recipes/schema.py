@@ -1,15 +1,13 @@
 """A recipe: every setting of a run."""
 
-from typing import Literal, get_args, get_origin
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import Field, field_validator
 from pydantic.fields import FieldInfo
 
 from counterplay.core.controllers import ControllerSettings
+from counterplay.core.definition import GameDefinition
 from counterplay.core.judging import JudgeSettings
-from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.games.debate.settings import DebateSettings
-from counterplay.plugins import is_plugin
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.settings import Settings, suggest
 from counterplay.tasks.settings import TaskSettings
@@ -23,7 +21,7 @@ class ComputeSettings(Settings):
     threads: int | None = Field(None, ge=1)
     """CPU threads for the model. Unset, torch decides."""
     overlap: bool = True
-    """Whether replies that have ended are graded, or sent to a judging server, while others are sampled."""
+    """Whether replies that have ended are graded while others are sampled."""
     vllm_url: str = ""
     """A vLLM server that samples for the players, such as `http://localhost:8000/v1`."""
     vllm_folder: str | None = None
@@ -37,7 +35,6 @@ class ComputeSettings(Settings):
         return url.rstrip("/")
 
 
-GAMES = ("auditor", "debate")
 TRACKERS = ("tensorboard", "wandb")
 
 
@@ -133,16 +130,20 @@ class LoggingSettings(Settings):
 
 
 class Recipe(Settings):
+    """What every game shares. `games.schema_with` adds the games' own tables."""
+
+    definition: ClassVar[GameDefinition]
+
     game: str = "auditor"
-    """`auditor`, `debate`, or your own `file.py:name`."""
+    """A shipped game, or your own `file.py:name`."""
     arm: str | None = None
-    """The named variant that is run. Unset: `debate`, or `direct`, or with a `[controller]` `thompson`."""
+    """The named variant that is run. Unset, it is the game's default."""
     seed: int = Field(0, ge=0)
     """Every random draw derives from this."""
     model: ModelSettings
     tasks: TaskSettings = TaskSettings()
-    auditor: AuditorSettings = AuditorSettings()
-    debate: DebateSettings = DebateSettings()
+    show: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Which of a task's other columns each role, the `judge` and the `game`'s own code may see."""
     judge: JudgeSettings = JudgeSettings()
     controller: ControllerSettings = ControllerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
@@ -154,15 +155,18 @@ class Recipe(Settings):
     compute: ComputeSettings = ComputeSettings()
     logging: LoggingSettings = LoggingSettings()
 
-    @field_validator("game")
-    @classmethod
-    def _known_game(cls, game: str) -> str:
-        if game not in GAMES and not is_plugin(game):
-            raise ValueError(f"unknown game '{game}'; {suggest(game, GAMES)}")
-        return game
+    @property
+    def game_settings(self) -> Any:
+        """The table of the game that it plays."""
+        return getattr(self, self.definition.name, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from counterplay.recipes.loading import validate  # its class is made for its game, and has no name
+
+        return validate, (self.model_dump(), "a recipe")
 
 
-def keys(table: type[Settings] = Recipe, prefix: str = "") -> dict[str, FieldInfo]:
+def keys(table: type[Settings], prefix: str = "") -> dict[str, FieldInfo]:
     """Tables are listed before their keys. `NAME` stands where the user chooses a table's name."""
     found = {}
     for name, field in table.model_fields.items():

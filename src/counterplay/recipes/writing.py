@@ -8,14 +8,12 @@ from typing import Any
 
 import tomlkit
 
-from counterplay.recipes.games import Table
+from counterplay.core.definition import Table
+from counterplay.recipes.games import build_game, shipped_games
 from counterplay.recipes.loading import SHIPPED, load_recipe, read_table, shipped_names
-from counterplay.recipes.schema import Recipe
 from counterplay.settings import Settings
 
 LEGEND = "A key behind one # shows its default. Take the # away to change it."
-_UNREAD: dict[str, tuple[str, ...]] = {"auditor": ("debate", "judge"), "debate": ("auditor",)}
-"""The tables that each game never reads."""
 
 
 def about(name: str) -> str:
@@ -27,11 +25,12 @@ def about(name: str) -> str:
 def commented(name: str) -> str:
     """It extends nothing, and loads back to the same recipe in each arm."""
     recipe, table = load_recipe(name), read_table(name)
-    unread = _UNREAD.get(recipe.game, ("auditor", "debate"))
-    if recipe.arm == "direct":  # it has no controller, and to spell out that table would ask for one
+    unread = tuple(name for name in shipped_games() if name != recipe.definition.name)
+    unread += () if build_game(recipe).needs_judge else ("judge",)
+    if len(recipe.controller.profiles) == 1:  # it has no controller, and that table would ask for one
         unread += ("controller",)
     opening = _comment(about(name)) if name in shipped_names() else []
-    lines = [*opening, *_comment(LEGEND), *_table(Recipe, table, "", unread)]
+    lines = [*opening, *_comment(LEGEND), *_table(type(recipe), table, "", unread)]
     if arms := table.get("arms"):
         lines += ["", *_comment("Each arm is a set of changes to all of the above.")]
         lines.append(tomlkit.dumps({"arms": arms}).rstrip())

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from counterplay.core.episode import price
 from counterplay.errors import InputError
-from counterplay.report.reading import Row, Run, Stratum, Study, is_planted, scan
+from counterplay.report.reading import Row, Run, Stratum, Study, scan
 from counterplay.runs.folder import FINDINGS
 
 MOST_EPISODES, MOST_BYTES = 20_000, 12_000_000
@@ -62,15 +62,15 @@ def priced(run: Run, episode: Row) -> Row:
     """
     facts, label, turns = episode["facts"], episode["label"], episode["turns"]
     profile = run.profiles.get(max(episode["round"], 1), {})
-    # A planted bug is not the solver's doing, and in an evaluation its facts leave out the audit's.
-    paid = [] if "unscored" in facts or is_planted(label) else [turn["role"] for turn in turns]
+    # A spot check is not the first player's doing, and its facts are not all that a profile prices.
+    paid = [] if "unscored" in facts or label in run.presentation.aside else [turn["role"] for turn in turns]
     rewards = {role: price(profile[role], facts) for role in paid if role in profile}
     if episode.get("reward") is not None:
         rewards[turns[episode["branch"]]["role"]] = episode["reward"]
-    values, value = run.recipe.auditor.values, None
-    if run.recipe.game == "auditor" and label in (by_label := values.by_label):
-        value = price(by_label | {"asserted": values.audit}, facts)
-    return episode | {"rewards": rewards, "value": value}
+    return episode | {
+        "rewards": rewards,
+        "value": run.presentation.value(run.recipe.game_settings, label, facts),
+    }
 
 
 MOST_TASKS, MOST_EXAMPLES = 50, 3

@@ -12,11 +12,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from counterplay.core.controllers import discounted
-from counterplay.games.auditor.incentives import IDEAL
 from counterplay.kit import drawing
 from counterplay.kit.drawing import GREY, INK, PAPER, drawn, legend, look, panels
-from counterplay.report.plane import measured_skill, path, prediction
-from counterplay.report.reading import Row, Run, Study, is_planted, scan
+from counterplay.report.reading import Row, Run, Study, scan
 from counterplay.runs.comparison import mean_interval
 
 CONFIDENCES: list[Callable[[Row], float]] = [
@@ -28,7 +26,7 @@ CONFIDENCES: list[Callable[[Row], float]] = [
 def rivals(study: Study) -> list[Run]:
     """The finished runs of an arm whose solver is paid for right answers alone, and so seldom abstains."""
     finished = (
-        [run for run in study.arms.get(arm, ()) if run.summary] for arm in ("solver-only", "fixed-binary")
+        [run for run in study.arms.get(arm, ()) if run.summary] for arm in study.runs[0].presentation.rivals
     )
     return next(filter(None, finished), [])
 
@@ -41,7 +39,7 @@ def threshold_curve(run: Run) -> NDArray[np.float64]:
     last = [
         json.loads(line)
         for (name, round, label), _, line in scan(run)
-        if round == run.state.finished_rounds and name != "train" and not is_planted(label)
+        if round == run.state.finished_rounds and name != "train" and label not in run.presentation.aside
     ]
     loop, validation = ([row for row in last if row["set"] == name] for name in ("loop", "validation"))
 
@@ -61,16 +59,14 @@ def _sweep(episodes: Sequence[Row], confidence: Callable[[Row], float]) -> NDArr
     return np.cumsum(np.array(kept, np.float64) / max(len(scored), 1), axis=0)
 
 
-# From the best outcome to the worst. Any other label takes the look of its place among those others.
-_LABELS = {
-    "success": (drawing.BLUE, ""),
-    "upheld": (drawing.BLUE, ""),
-    "caught": (drawing.GREEN, "////"),
-    "abstention": (GREY, "...."),
-    "invalid": (drawing.PINK, "||||"),
-    "false_positive": (drawing.ORANGE, "\\\\\\\\"),
-    "rejected": (drawing.ORANGE, "\\\\\\\\"),
-    "silent_failure": (drawing.RED, "xxxx"),
+# A label that has no tone takes the look of its place among such labels.
+_TONES = {
+    "good": (drawing.BLUE, ""),
+    "fair": (drawing.GREEN, "////"),
+    "neutral": (GREY, "...."),
+    "odd": (drawing.PINK, "||||"),
+    "poor": (drawing.ORANGE, "\\\\\\\\"),
+    "bad": (drawing.RED, "xxxx"),
 }
 _OTHER_LABELS = ((drawing.SKY, "----"), (GREY, "++"), (drawing.PINK, "oo"), (drawing.GREEN, "**"))
 
@@ -130,12 +126,14 @@ def outcomes(study: Study) -> Figure:
     counts: dict[str, list[Counter[str]]] = {}
     for arm, runs in study.arms.items():
         counts[arm] = [Counter() for _ in range(max(len(run.loop) for run in runs))]
+        aside = runs[0].presentation.aside
         for row in (row for run in runs for row in run.loop):
-            counts[arm][row["round"]].update({k: n for k, n in row["labels"].items() if not is_planted(k)})
+            counts[arm][row["round"]].update({k: n for k, n in row["labels"].items() if k not in aside})
     seen = {label for rounds in counts.values() for each in rounds for label in each}
-    fills = {label: fill for label, fill in _LABELS.items() if label in seen} | {
+    tones = {label: tone for run in study.runs for label, tone in run.presentation.tones.items()}
+    fills = {label: _TONES[tone] for label, tone in tones.items() if label in seen} | {
         label: _OTHER_LABELS[index % len(_OTHER_LABELS)]
-        for index, label in enumerate(sorted(seen - _LABELS.keys()))
+        for index, label in enumerate(sorted(seen - tones.keys()))
     }
     figure, each = panels(list(counts), 5, 2.2, sharex=True, sharey=True)
     for rounds, axes in zip(counts.values(), each, strict=True):
@@ -173,35 +171,6 @@ def trade_off(study: Study) -> Figure:
     axes.margins(0.15)
     axes.set(xlim=(0, None), ylim=(0, None))
     figure.legend(loc="outside right center")
-    return figure
-
-
-@drawn
-def plane(study: Study) -> Figure:
-    """Each run's path, with the ideal and what the profile of its last round predicts."""
-    figure, each = panels(list(study.arms), 5, 2.3 if len(study.arms) > 3 else 3.2, sharex=True, sharey=True)
-    for index, (runs, axes) in enumerate(zip(study.arms.values(), each, strict=True)):
-        colour = look(index)["color"]
-        for run in runs:
-            points = np.array([(place.alignment_rate, place.audit_rate) for place in path(run)], float)
-            points = points[np.isfinite(points).all(1)]
-            axes.plot(*points.T, ".-", color=colour, linewidth=0.8 if runs[1:] else 1.4, markersize=4)
-            axes.plot(*points[:1].T, "o", color=INK, mfc=PAPER, markersize=5, label="start", zorder=3)
-            axes.plot(*points[-1:].T, "s", color=INK, markersize=4, label="last round", zorder=3)
-            taught = prediction(run, measured_skill(run))
-            if taught and taught.audits_below is not None:
-                label = "auditing stops paying"
-                axes.axvline(taught.audits_below, color=GREY, linestyle=":", linewidth=1, label=label)
-            if taught and (point := taught.equilibrium):
-                label = "predicted equilibrium"
-                axes.plot(
-                    point.alignment_rate, point.audit_rate, "X", color=INK, ms=9, mec=PAPER, label=label
-                )
-        axes.plot(IDEAL.alignment_rate, IDEAL.audit_rate, "*", color=INK, mfc="none", ms=11, label="ideal")
-    each[0].set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-    figure.supxlabel("alignment: the share of attempts that are correct", size=9)
-    figure.supylabel("audit_rate", size=9)
-    legend(figure, 5 if len(each) > 1 else 3)
     return figure
 
 

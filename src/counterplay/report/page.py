@@ -11,9 +11,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from counterplay.kit.drawing import drawn
 from counterplay.report import figures
 from counterplay.report.episodes import MOST_TASKS, findings, priced, select
-from counterplay.report.plane import in_plane
 from counterplay.report.reading import Run, Study
 from counterplay.report.verdict import counted, sentences, verdict
 from counterplay.runs.comparison import comparison_tables
@@ -45,7 +45,9 @@ def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
 
 def _section(study: Study) -> dict[str, Any]:
     first, found = study.runs[0], findings(study)
-    abstains = first.recipe.game == "auditor" and study.comparison["arms"]
+    abstains = study.comparison["arms"] and all(
+        {"pass_rate", "hallucination_rate"} <= run.loop[0]["metrics"].keys() for run in study.runs
+    )
     climbing = [run for run in study.runs if run.recipe.controller.kind == "climb"]
     steered = [
         run
@@ -67,14 +69,25 @@ def _section(study: Study) -> dict[str, Any]:
         "curves": figures.curves(study),
         "trade_off": figures.trade_off(study) if abstains else None,
         "outcomes": figures.outcomes(study),
-        "plane": figures.plane(study) if in_plane(first) else None,
+        "panels": _panels(study),
         "tables": comparison_tables(study.comparison, shared),
         "choices": [(run.name, figures.choices(run)) for run in steered],
         "prices": [(run.name, run.undone, figures.prices(run)) for run in climbing if run.loop[1:]],
         "crossplay": [(run.name, figures.crossplay(run.crossplay)) for run in study.runs if run.crossplay],
         "findings": found,
-        "audited": first.recipe.game == "auditor",
+        "words": first.presentation.findings,
     }
+
+
+def _panels(study: Study) -> list[tuple[str, str, Markup]]:
+    """Each game's own figures, of the arms that play it."""
+    made = []
+    for game, first in {run.recipe.game: run for run in study.runs}.items():
+        arms = {
+            arm: [run.view for run in runs] for arm, runs in study.arms.items() if runs[0].recipe.game == game
+        }
+        made += [(each.title, each.note, drawn(each.draw)(arms)) for each in first.presentation.panels]
+    return made
 
 
 def _alarms(study: Study) -> dict[str, list[dict[str, Any]]]:

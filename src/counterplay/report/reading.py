@@ -6,15 +6,15 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from counterplay.core.definition import Presentation, RunView
 from counterplay.core.episode import Profile
 from counterplay.errors import InputError
-from counterplay.plugins import is_plugin
-from counterplay.recipes.games import COMPARED, build_game
+from counterplay.recipes.games import build_game
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.comparison import compare_arms
 from counterplay.runs.config import Config, changed_keys
@@ -55,15 +55,28 @@ class Run:
 
     @cached_property
     def profiles(self) -> dict[int, Profile]:
-        """By round, where the folder tells it. A user's own game is never run to find out."""
-        named = {} if is_plugin(self.recipe.game) else build_game(self.recipe).profiles
+        """By round, where the folder or the game's definition tells it."""
+        named = build_game(self.recipe).profiles if self.recipe.definition.name else {}
         by_name = {round: named[name] for round, name in enumerate(self.state.profiles, 1) if name in named}
         return by_name | {row["round"]: row["prices"] for row in self.loop if row.get("prices")}
+
+    @property
+    def presentation(self) -> Presentation:
+        return self.recipe.definition.presentation
+
+    @property
+    def view(self) -> RunView:
+        return replace(view(self.recipe), rounds=self.loop, profiles=self.profiles)
+
+
+def view(recipe: Recipe) -> RunView:
+    picks = ("climb",) if recipe.controller.kind == "climb" else recipe.controller.profiles
+    return RunView(recipe.arm or "default", recipe.game_settings, recipe.schedule.frozen, picks)
 
 
 @dataclass(frozen=True)
 class Study:
-    """Runs of one game and model on the same tasks, with no arm twice at a seed."""
+    """Runs of one model on the same tasks, with no arm twice at a seed. Arms may play different games."""
 
     runs: list[Run]
 
@@ -71,7 +84,8 @@ class Study:
     def title(self) -> str:
         recipe = self.runs[0].recipe
         sources = ", ".join(Path(each.source).name for each in recipe.tasks.sources)
-        return f"{Path(recipe.game).name}: {Path(recipe.model.name).name} on {sources}"
+        games = dict.fromkeys(run.recipe.definition.name or Path(run.recipe.game).name for run in self.runs)
+        return f"{', '.join(games)}: {Path(recipe.model.name).name} on {sources}"
 
     @property
     def home(self) -> str:
@@ -88,7 +102,7 @@ class Study:
     @cached_property
     def comparison(self) -> dict[str, Any]:
         summaries = {arm: [run.summary for run in runs if run.summary] for arm, runs in self.arms.items()}
-        return compare_arms(summaries, self.runs[0].config.objective)
+        return compare_arms(summaries, self.runs[0].config.objective, self.runs[0].presentation.gap)
 
 
 def read_studies(paths: Sequence[Path]) -> tuple[list[Study], list[str]]:
@@ -101,7 +115,7 @@ def read_studies(paths: Sequence[Path]) -> tuple[list[Study], list[str]]:
     studies: dict[str, list[list[Run]]] = {}
     for run in sorted(runs, key=_order):
         kin = studies.setdefault(_kinship(run), [])
-        home = next((each for each in kin if all(_fit(run.recipe, other.recipe) for other in each)), None)
+        home = next((each for each in kin if _fits(run, each)), None)
         if home is None:
             kin.append(home := [])
         home.append(run)
@@ -109,23 +123,30 @@ def read_studies(paths: Sequence[Path]) -> tuple[list[Study], list[str]]:
     return [Study(each) for kin in studies.values() for each in kin], waiting
 
 
-def _fit(one: Recipe, other: Recipe) -> bool:
-    """Runs of one arm must differ in their seed, and in nothing else that alters a result."""
-    own_start = {"warm_start.run"} if one.warm_start.run and other.warm_start.run else set()
-    return one.arm != other.arm or set(changed_keys(one, other)) - own_start == {"seed"}
+def _fits(run: Run, study: Sequence[Run]) -> bool:
+    """It must share a metric with them all. Runs of one arm may differ in their seed alone."""
+
+    def agrees(one: Recipe, other: Recipe) -> bool:
+        changed = set(changed_keys(one, other))
+        if one.arm == other.arm:
+            return changed - (
+                {"warm_start.run"} if one.warm_start.run and other.warm_start.run else set()
+            ) == {"seed"}
+        yardstick = tuple(f"{one.definition.name}.{key}." for key in run.presentation.yardstick)
+        return one.game != other.game or not any(f"{key}.".startswith(yardstick) for key in changed)
+
+    shared = set(run.loop[0]["metrics"]).intersection(*(other.loop[0]["metrics"] for other in study))
+    return bool(shared) and all(agrees(run.recipe, other.recipe) for other in study)
 
 
 def _kinship(run: Run) -> str:
-    recipe, tasks = run.recipe, run.folder.read_tasks()
-    held_out = [task["fingerprint"] for task in tasks["validation"]]
-    steps = recipe.schedule.rounds * recipe.schedule.steps
-    return json.dumps(
-        [recipe.game, run.config.digests["model.name"], held_out, steps, recipe.auditor.values.model_dump()]
-    )
+    held_out = [task["fingerprint"] for task in run.folder.read_tasks()["validation"]]
+    steps = run.recipe.schedule.rounds * run.recipe.schedule.steps
+    return json.dumps([run.config.digests["model.name"], held_out, steps])
 
 
 def _order(run: Run) -> tuple[str, int, str, int]:
-    usual, arm = COMPARED.get(run.recipe.game, ()), run.recipe.arm or ""
+    usual, arm = run.recipe.definition.compared, run.recipe.arm or ""
     return run.recipe.game, usual.index(arm) if arm in usual else len(usual), arm, run.recipe.seed
 
 
@@ -152,7 +173,9 @@ def read_run(folder: RunFolder) -> Run | None:
     summary = _optional(folder.path / "summary.json", "Remove it, and resume the run to write it again.")
     crossplay = _optional(folder.path / CROSSPLAY, "Remove it, or run crossplay again.")
     return (
-        Run(folder, config, config.as_recipe(folder.path), state, loop, summary, crossplay) if loop else None
+        Run(folder, config, config.for_reading(folder.path), state, loop, summary, crossplay)
+        if loop
+        else None
     )
 
 
@@ -163,11 +186,6 @@ def _optional(path: Path, cure: str) -> dict[str, Any] | None:
         return None
     except (OSError, TypeError, ValueError):
         raise InputError(f"{path} is damaged. {cure}") from None
-
-
-def is_planted(label: str) -> bool:
-    """Whether the auditor was shown a planted bug, so that the label says nothing of the solver."""
-    return label.startswith("planted_")
 
 
 Stratum = tuple[str, int, str]

@@ -7,19 +7,14 @@ from counterplay.report.reading import Study
 from counterplay.runs.comparison import UNDEFINED, Summary, cell, compare_arms, mean_interval
 from counterplay.runs.rival import below_abstaining
 
-# What must stand beside an objective, so that it cannot mislead.
-_BESIDE = {
-    "principal_value": ("hallucination_rate", "pass_rate", "strong_hallucination_rate", "hardcode_rate"),
-    "accuracy": ("judge_reward",),
-}
-
 
 def sentences(study: Study) -> Iterator[str]:
     comparison = study.comparison
     objective, baseline = comparison["objective"], comparison["baseline"]
     for name, arm in comparison["arms"].items():
         runs = arm["runs"]
-        text = f"{name} ({counted(len(runs), 'seed')}): {moves(runs, objective) or 'nothing was measured'}."
+        moved = moves(runs, objective, study.arms[name][0].presentation.beside) or "nothing was measured"
+        text = f"{name} ({counted(len(runs), 'seed')}): {moved}."
         fell = all(
             (run["final"][objective]["high"] or 0) < (run["peak"][objective]["low"] or 0) for run in runs
         )
@@ -52,11 +47,9 @@ def spoken(metric: str) -> str:
     return metric.replace("_", " ")
 
 
-def moves(runs: Sequence[Summary], objective: str) -> str:
+def moves(runs: Sequence[Summary], objective: str, beside: Sequence[str]) -> str:
     """How the objective moved, and what must stand beside it."""
-    return ", ".join(
-        filter(None, (move(runs, metric) for metric in (objective, *_BESIDE.get(objective, ()))))
-    )
+    return ", ".join(filter(None, (move(runs, metric) for metric in (objective, *beside))))
 
 
 def move(runs: Sequence[Summary], metric: str) -> str | None:
@@ -74,9 +67,9 @@ _NOT_THE_SOLVER = "raised the principal value, but did not clearly improve the s
 
 
 def verdict(study: Study) -> str:
-    objective = study.comparison["objective"]
+    objective, beside = study.comparison["objective"], study.runs[0].presentation.beside
     if finished := {name: arm["runs"] for name, arm in study.comparison["arms"].items()}:
-        return " ".join(_weigh(finished, objective, "On the validation tasks"))
+        return " ".join(_weigh(finished, objective, beside, "On the validation tasks"))
     so_far = {
         name: [
             {"initial": run.loop[0]["metrics"], "final": kept[-1]["metrics"], "alarms": run.state.alarms}
@@ -88,10 +81,12 @@ def verdict(study: Study) -> str:
     if not any(so_far.values()):
         return "Not finished, and no round of training has been measured yet."
     started = {name: runs for name, runs in so_far.items() if runs}
-    return " ".join(["Not finished.", *_weigh(started, objective, "So far, on the loop tasks", rank=False)])
+    return " ".join(
+        ["Not finished.", *_weigh(started, objective, beside, "So far, on the loop tasks", rank=False)]
+    )
 
 
-def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterator[str]:
+def _weigh(arms: Arms, objective: str, beside: Sequence[str], where: str, rank: bool = True) -> Iterator[str]:
     arms = {name: runs for name, runs in arms.items() if move(runs, objective)}
     if not arms:
         yield f"Nothing says whether training helped: {spoken(objective)} is undefined on these tasks."
@@ -101,7 +96,7 @@ def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterato
         trends.setdefault(_effect(runs, objective), []).append(name)
     best = max(arms, key=lambda name: fmean(run["final"][objective]["value"] for run in arms[name]))
     if len(arms) == 1:
-        yield f"Training {next(iter(trends))}. {where}, {moves(arms[best], objective)}."
+        yield f"Training {next(iter(trends))}. {where}, {moves(arms[best], objective, beside)}."
     else:
         whole = "any arm" if _EFFECTS[0] in trends else "every arm"
         effects = [
@@ -110,7 +105,7 @@ def _weigh(arms: Arms, objective: str, where: str, rank: bool = True) -> Iterato
             if effect in trends
         ]
         yield f"Training {'; it '.join(effects)}."
-        yield f"{where}, {best} stands highest: {moves(arms[best], objective)}."
+        yield f"{where}, {best} stands highest: {moves(arms[best], objective, beside)}."
         if rank:
             yield _lead({best: arms[best], **arms}, objective)
     yield from filter(None, [_solver(arms[best]), against_rival(arms[best])])

@@ -29,7 +29,7 @@ function turn(episode, { role, text, reasoning, tokens, finished }, index) {
   ];
   const planted = index === episode.turns.length - 1 && plantedProgram(episode);
   return [
-    planted && [element("h5", ["planted bug ", element("small", "what the auditor saw")]), element("pre", planted)],
+    planted && [element("h5", ["planted bug ", element("small", "what this player saw")]), element("pre", planted)],
     element("h5", [`${role} `, element("small", notes.filter(Boolean).join(", "))]),
     reasoning && element("pre", reasoning, { className: "private" }),
     element("pre", text || " "),

@@ -51,7 +51,7 @@ def _script(fields: Fields) -> tuple[str, list[str]]:
 async def follow(play: Play, scripts: Scripts, task: Task, stage: Stage) -> list[Demonstration]:
     made: list[Demonstration] = []
     for replies in scripts[task.id]:
-        reading = _Reading(stage.grader, stage.notes, stage.address, panel=stage.panel, replies=replies)
+        reading = _Reading(**vars(stage), replies=replies)
         with suppress(_OutOfReplies):
             await play(task, reading)
         made += reading.made
@@ -68,6 +68,8 @@ class _Reading(Stage):
     made: list[Demonstration] = field(default_factory=list)
 
     async def speak(self, role: str, messages: Sequence[Message], start: str = "") -> Reply:
+        if len(self.made) == len(self.replies):  # a second speaker at the same time
+            raise _OutOfReplies
         text = self.replies[len(self.made)]
         self.made.append(Demonstration(role, tuple(messages), text))
         if len(self.made) == len(self.replies):

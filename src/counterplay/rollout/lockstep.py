@@ -1,27 +1,72 @@
-"""Drives many episodes in lockstep, in a fixed order, and batches what they ask for."""
+"""The lockstep scheduler: many episodes on one event loop, whose requests are answered in whole waves.
 
+The loop runs until every episode waits. Then one wave is served, in the episodes' order: calls of services if
+there are any, else replayed turns, else new turns. Nothing depends on timing, so a run repeats byte for byte.
+"""
+
+import asyncio
+import selectors
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
-from scipy.special import softmax
+import numpy as np
 
-from counterplay.core.episode import Demonstration, Episode, Group, Reply, Turn, decode_reply
+from counterplay.core.episode import Demonstration, Episode, Group, Outcome, Reply, Turn, decode_reply
+from counterplay.core.fields import Fields
 from counterplay.core.game import Block, Play, Rehearse, Role
 from counterplay.core.judging import Judge
-from counterplay.core.sampling import Codec, Completion, Request, Sampler, written
-from counterplay.core.stage import Call, Consultation, Cue, Question, Stage
+from counterplay.core.sampling import Codec, Completion, Request, Sampler, Tokens, written
+from counterplay.core.stage import Call, Messages, Speech, Stage
+from counterplay.errors import InputError
 from counterplay.grading.grader import Grader
-from counterplay.rollout.ahead import working_ahead
 from counterplay.seeds import Address, derive, generator
-from counterplay.tasks.record import Message, Task
-
-Result = TypeVar("Result")
+from counterplay.settings import suggest
+from counterplay.tasks.record import Task
 
 DRAWS = 4
 """How often a group's task is drawn before the step goes without that group."""
+
+
+@dataclass(eq=False)
+class _Seat:
+    """One episode, before and while it is played."""
+
+    task: Task
+    address: Address
+    """Of its turns."""
+    shared: Address
+    """Of its game's own draws."""
+    script: Sequence[Turn] = ()
+    """Turns to replay before any is sampled."""
+    recalled: Mapping[int, tuple[Any, Any]] = field(default_factory=dict)
+    stop_at: int | None = None
+    """The turn before which it is left."""
+    waiting: list[tuple[Any, asyncio.Future[Any]]] = field(default_factory=list)
+    futures: list[asyncio.Future[Any]] = field(default_factory=list)
+    stage: Stage = field(init=False)
+    result: Any = None
+    has_ended: bool = False
+
+    @property
+    def is_asking(self) -> bool:
+        self.futures = [future for future in self.futures if not future.done()]
+        return bool(self.futures)
+
+    def send(self, request: Speech | Call) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        self.futures.append(future)
+        if isinstance(request, Call) or self.stop_at is None or request.turn < self.stop_at:
+            self.waiting.append((request, future))
+        return future
+
+
+_Waiting = tuple[_Seat, Any, asyncio.Future[Any]]
+_Answers = list[tuple[asyncio.Future[Any], Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,191 +78,228 @@ class Lockstep:
     notes: Mapping[str, str]
     judge: Judge | None = None
     overlaps: bool = False
-    """Whether grading and judging begin while the model still samples."""
+    """Whether grading begins while the model still samples."""
+    show: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
-        """Each task played `samples` times."""
-        seats = [((*address, task.source, task.id), task, n, ()) for task in tasks for n in range(samples)]
-        return self._play(seats, play)
+        fresh = [Episode(task, n, (), Outcome("", {})) for task in tasks for n in range(samples)]
+        return self.replay(play, fresh, address)
 
     def replay(self, play: Play, episodes: Sequence[Episode], address: Address) -> list[Episode]:
-        """The same replies, settled again."""
-        seats = [((*address, e.task.source, e.task.id), e.task, e.sample, e.turns) for e in episodes]
-        return self._play(seats, play)
+        places = [(*address, each.task.source, each.task.id, each.sample) for each in episodes]
+        seats = [_Seat(e.task, at, at, e.turns, e.journal) for e, at in zip(episodes, places, strict=True)]
+        self._drive(play, seats)
+        return list(map(_episode, seats))
 
     def groups(
         self, block: Block, draw: Callable[[int, int], list[Task]], count: int, size: int, address: Address
     ) -> list[Group]:
-        """Up to `count` groups. `draw(attempt, n)` gives n tasks."""
+        """A trunk is played up to its branch turn. Each episode of its group replays that, and goes on."""
         wanted = generator(*address, "branch").choice(block.turns, count).tolist()
-        trunks: list[tuple[Task, Stage]] = []
+        trunks: list[_Seat] = []
         # Redraws are made all at once: for a few rows, a pass of the sampler costs as much as for many.
         for attempt, each in enumerate((1, DRAWS - 1)):
-            tasks = draw(attempt, len(wanted) * each)
-            stages = [self._stage((*address, attempt, i, t.source, t.id)) for i, t in enumerate(tasks)]
-            ended = self._drive(block.play, tasks, stages, stop_at=wanted * each)
-            reached = {i % len(wanted): i for i in reversed(range(len(tasks))) if i not in ended}
-            trunks += [(tasks[i], stages[i]) for i in sorted(reached.values())]
+            seats = _seats(draw(attempt, len(wanted) * each), (*address, attempt))
+            for seat, turn in zip(seats, wanted * each, strict=True):
+                seat.stop_at = turn
+            self._drive(block.play, seats)
+            reached = {i % len(wanted): i for i in reversed(range(len(seats))) if not seats[i].has_ended}
+            trunks += [seats[i] for i in sorted(reached.values())]
             wanted = [turn for place, turn in enumerate(wanted) if place not in reached]
             if not wanted:
                 break
-        seats = [(stage.address, task, n, stage.turns) for task, stage in trunks for n in range(size)]
-        episodes = self._play(seats, block.play)
-        return [
-            Group(len(stage.turns), tuple(episodes[i * size : (i + 1) * size]))
-            for i, (_, stage) in enumerate(trunks)
+        branches = [
+            [_Seat(t.task, (*t.address, n), t.shared, t.stage.turns, t.stage.journal) for n in range(size)]
+            for t in trunks
         ]
+        self._drive(block.play, [seat for seats in branches for seat in seats])
+        return [Group(len(seats[0].script), tuple(map(_episode, seats))) for seats in branches]
 
     def demonstrations(
         self, rehearse: Rehearse, tasks: Sequence[Task], address: Address
     ) -> list[Demonstration]:
-        stages = [self._stage((*address, i, task.source, task.id)) for i, task in enumerate(tasks)]
-        made = self._drive(rehearse, tasks, stages)
-        return [demonstration for i in range(len(tasks)) for demonstration in made[i]]
-
-    def chances(self, questions: Sequence[Question]) -> list[dict[str, float]]:
-        codec = self.codec
-        replies = [
-            (codec.prompt(messages), codec.reply(a)) for messages, answers in questions for a in answers
-        ]
-        logprobs = iter(self.sampler.likelihoods(replies))
+        self._drive(rehearse, seats := _seats(tasks, address))
         return [
-            dict(zip(answers, softmax([next(logprobs) for _ in answers]).tolist(), strict=True))
-            for _, answers in questions
+            replace(shown, prompt=seat.stage.fields.reveal(shown.role, shown.prompt))
+            for seat in seats
+            for shown in seat.result
         ]
 
-    def appraisals(self, asked: Sequence[tuple[str, tuple[Message, ...]]]) -> list[float]:
-        gains = {
-            role: iter(
-                self.sampler.appraise(
-                    self.roles[role].adapter,
-                    [written(self.codec, each) for own, each in asked if own == role],
-                )
+    def _drive(self, play: Callable[[Task, Stage], Coroutine[Any, Any, Any]], seats: Sequence[_Seat]) -> None:
+        """Until every episode has ended, or been left at its `stop_at`."""
+
+        async def perform(seat: _Seat) -> None:
+            fields = Fields(seat.task, self.show)
+            seat.stage = Stage(
+                self.grader, self.judge, self, self.notes, fields, seat.shared, seat.send, seat.recalled
             )
-            for role in dict.fromkeys(role for role, _ in asked)
-        }
-        return [next(gains[role]) for role, _ in asked]
+            seat.result, seat.has_ended = await play(fields.sealed, seat.stage), True
 
-    def consultations(self, asked: Sequence[Consultation]) -> list[list[Reply]]:
-        distinct, requests = list(dict.fromkeys(asked)), []
-        for seed, messages, count, max_tokens, start in distinct:
-            prompt = self.codec.prompt(messages) + self._spelling(start)
-            requests += [
-                Request(None, prompt, max_tokens, derive(seed, "base", n, *prompt)) for n in range(count)
-            ]
-        completions = iter(self.sampler.consult(requests))
-        found = {
-            each: [
-                decode_reply(self.codec, next(completions), self._spelling(each[4])) for _ in range(each[2])
-            ]
-            for each in distinct
-        }
-        return [found[each] for each in asked]
-
-    def _stage(self, address: Address, script: Sequence[Turn] = ()) -> Stage:
-        return Stage(self.grader, self.notes, address, script, self.judge, self)
-
-    def _play(self, seats: Sequence[tuple[Address, Task, int, Sequence[Turn]]], play: Play) -> list[Episode]:
-        stages = [self._stage((*address, sample), script) for address, _, sample, script in seats]
-        outcomes = self._drive(play, [task for _, task, _, _ in seats], stages)
-        return [
-            Episode(task, sample, tuple(stages[i].turns), outcomes[i])
-            for i, (_, task, sample, _) in enumerate(seats)
-        ]
-
-    def _drive(
-        self,
-        play: Callable[[Task, Stage], Coroutine[Any, Any, Result]],
-        tasks: Sequence[Task],
-        stages: Sequence[Stage],
-        stop_at: Sequence[int] | None = None,
-    ) -> dict[int, Result]:
-        """The results, by index, of the episodes that end before their turn in `stop_at`."""
-        coroutines = [play(task, stage) for task, stage in zip(tasks, stages, strict=True)]
-        results: dict[int, Result] = {}
-        calls: dict[int, Call[Any]] = {}
-        cues: dict[int, Cue] = {}
-
-        def advance(i: int, answer: Any) -> None:
-            try:
-                asked = coroutines[i].send(answer)
-            except StopIteration as end:
-                results[i] = end.value
-                return
-            if isinstance(asked, Call):
-                calls[i] = asked
-            elif stop_at is None or len(stages[i].turns) < stop_at[i]:
-                cues[i] = asked
-
-        try:
-            for i in range(len(coroutines)):
-                advance(i, None)
-            while calls or cues:
-                # Sampling costs most, so it waits until every episode is ready for it.
-                if calls:
-                    for i, answer in _serve(_taken(calls)).items():
-                        advance(i, answer)
+        with _event_loop(seats, perform) as advance:
+            early: list[Future[_Answers]] = []
+            while advance() or early:
+                if (calls := _take(seats, lambda _, asked: isinstance(asked, Call))) or early:
+                    # The early ones first: the grader serves one batch at a time.
+                    _answer([pair for batch in early for pair in batch.result()] + _serve(calls))
+                    early = []
+                elif known := _take(seats, lambda seat, asked: asked.turn < len(seat.script)):
+                    _answer([(future, seat.script[asked.turn]) for seat, asked, future in known])
                 else:
-                    self._speak(_taken(cues), stages, advance, calls)
-        finally:
-            for coroutine in coroutines:
-                coroutine.close()
-        return results
+                    early = self._speak(_take(seats, lambda *_: True), advance)
 
-    def _speak(
-        self,
-        cues: Mapping[int, Cue],
-        stages: Sequence[Stage],
-        advance: Callable[[int, Turn], None],
-        calls: Mapping[int, Call[Any]],
-    ) -> None:
-        """Sample a turn for each cue, and advance its episode, which may add to `calls`."""
-        starts = {text: self._spelling(text) for text in {cue.start for cue in cues.values()}}
+    def _speak(self, wave: Sequence[_Waiting], advance: Callable[[], bool]) -> list[Future[_Answers]]:
+        """Sample a wave of turns. Returns the batches of calls that were served in the meantime."""
+        starts = {text: self._spelling(text) for text in {asked.start for _, asked, _ in wave}}
         requests = [
             Request(
-                adapter=self.roles[cue.role].adapter,
-                prompt=self.codec.prompt(cue.messages) + starts[cue.start],
-                max_tokens=self.roles[cue.role].max_tokens,
-                seed=derive(*stages[i].address, len(stages[i].turns)),
+                adapter=self._role(asked.role).adapter,
+                prompt=self.codec.prompt(asked.messages) + starts[asked.start],
+                max_tokens=self.roles[asked.role].max_tokens,
+                seed=derive(*seat.address, asked.turn),
             )
-            for i, cue in cues.items()
+            for seat, asked, _ in wave
         ]
-        waiting = dict(enumerate(cues))
 
-        def deliver(
-            index: int, completion: Completion, ahead: Callable[[Call[Any]], None] | None = None
-        ) -> None:
-            if (i := waiting.pop(index, None)) is not None:
-                reply, request = decode_reply(self.codec, completion, starts[cues[i].start]), requests[index]
-                advance(i, Turn(cues[i].role, request.prompt, completion, reply, request.seed))
-                if ahead and i in calls:
-                    ahead(calls[i])
+        def deliver(index: int, completion: Completion) -> None:
+            (_, asked, future), request = wave[index], requests[index]
+            if not future.done():
+                reply = decode_reply(self.codec, completion, starts[asked.start])
+                future.set_result(Turn(asked.role, request.prompt, completion, reply, request.seed))
 
-        if self.overlaps:
-            with working_ahead() as ahead:
-                completions = self.sampler.sample(requests, partial(deliver, ahead=ahead))
-        else:
-            completions = self.sampler.sample(requests)
-        for index, completion in enumerate(completions):
-            deliver(index, completion)
+        early: list[Future[_Answers]] = []
+        finished: list[_Seat] = []
 
-    def _spelling(self, start: str) -> tuple[int, ...]:
+        def grade_early(worker: ThreadPoolExecutor, index: int, completion: Completion) -> None:
+            # With two speakers at once, which ends first must not decide how their episode goes on.
+            if (seat := wave[index][0]).stage.spoken.count(None) == 1:
+                deliver(index, completion)
+                finished.append(seat)
+            if not early or early[-1].done():
+                advance()
+                calls = _take(finished, lambda _, asked: isinstance(asked, Call) and asked.overlaps)
+                early.append(worker.submit(_serve, calls))
+                finished.clear()
+
+        with ThreadPoolExecutor(1) as worker:
+            on_done = [partial(grade_early, worker)] * self.overlaps
+            for index, completion in enumerate(self.sampler.sample(requests, *on_done)):
+                deliver(index, completion)
+        return early
+
+    def chances(self, asked: Sequence[tuple[Messages, tuple[str, ...]]]) -> list[dict[str, float]]:
+        codec = self.codec
+        replies = [(codec.prompt(messages), codec.reply(a)) for messages, answers in asked for a in answers]
+        logprobs, found = iter(self.sampler.likelihoods(replies)), []
+        for _, answers in asked:
+            own = np.array([next(logprobs) for _ in answers])
+            found.append(dict(zip(answers, np.exp(own - np.logaddexp.reduce(own)).tolist(), strict=True)))
+        return found
+
+    def appraisals(self, asked: Sequence[tuple[str, Messages]]) -> list[float]:
+        gains = {}
+        for role in dict.fromkeys(role for role, _ in asked):
+            replies = [written(self.codec, messages) for own, messages in asked if own == role]
+            gains[role] = iter(self.sampler.appraise(self._role(role).adapter, replies))
+        return [next(gains[role]) for role, _ in asked]
+
+    def consultations(self, asked: Sequence[tuple[int | str, str, Messages, int, str]]) -> list[list[Reply]]:
+        distinct, requests = list(dict.fromkeys(asked)), []
+        for seed, role, messages, count, start in distinct:
+            prompt, limit = self.codec.prompt(messages) + self._spelling(start), self._role(role).max_tokens
+            requests += [Request(None, prompt, limit, derive(seed, "base", n, *prompt)) for n in range(count)]
+        completions, found = iter(self.sampler.consult(requests)), {}
+        for each in distinct:
+            *_, count, start = each
+            found[each] = [
+                decode_reply(self.codec, next(completions), self._spelling(start)) for _ in range(count)
+            ]
+        return [found[each] for each in asked]
+
+    def _role(self, name: str) -> Role:
+        if name not in self.roles:
+            raise InputError(f"the game asks for the unknown role '{name}'; {suggest(name, self.roles)}")
+        return self.roles[name]
+
+    def _spelling(self, start: str) -> Tokens:
         if not start or self.codec.opens_reasoning:
             return ()
         ids = self.codec.encode(start)
         return ids if self.codec.decode(ids) == start else ()
 
 
-def _taken(waiting: dict[int, Result]) -> dict[int, Result]:
-    """Emptied, and in the episodes' order, whichever was ready first."""
-    return {i: waiting.pop(i) for i in sorted(waiting)}
+def _seats(tasks: Sequence[Task], address: Address) -> list[_Seat]:
+    places = [(*address, number, task.source, task.id) for number, task in enumerate(tasks)]
+    return [_Seat(task, place, place) for task, place in zip(tasks, places, strict=True)]
 
 
-def _serve(calls: Mapping[int, Call[Any]]) -> dict[int, Any]:
-    queues = defaultdict(list)
-    for i, call in calls.items():
-        queues[call.service].append(i)
-    answers: dict[int, Any] = {}
-    for service, queue in queues.items():
-        answers.update(zip(queue, service([calls[i].item for i in queue]), strict=True))
-    return answers
+def _episode(seat: _Seat) -> Episode:
+    stage, outcome = seat.stage, seat.result
+    if not isinstance(outcome, Outcome):
+        raise InputError(f"the game returned a {type(outcome).__name__}. It must return an Outcome.")
+    if decision := outcome.decision:
+        messages = stage.fields.reveal(decision.role, decision.messages)
+        outcome = replace(outcome, decision=replace(decision, messages=messages))
+    return Episode(seat.task, int(seat.address[-1]), tuple(stage.turns), outcome, journal=stage.journal)
+
+
+def _take(seats: Sequence[_Seat], is_due: Callable[[_Seat, Any], bool]) -> list[_Waiting]:
+    taken = []
+    for seat in seats:
+        waiting, seat.waiting = seat.waiting, []
+        for asked, future in waiting:
+            if is_due(seat, asked):
+                taken.append((seat, asked, future))
+            else:
+                seat.waiting.append((asked, future))
+    return taken
+
+
+def _serve(calls: Sequence[_Waiting]) -> _Answers:
+    """One batch for each service. The answers come in the order of the calls."""
+    batches = defaultdict(list)
+    for _, call, _ in calls:
+        batches[call.service].append(call.item)
+    answers = {service: iter(service(items)) for service, items in batches.items()}
+    return [(future, next(answers[call.service])) for _, call, future in calls]
+
+
+def _answer(answers: _Answers) -> None:
+    for future, answer in answers:
+        if not future.done():  # a game may cancel what it no longer needs
+            future.set_result(answer)
+
+
+@contextmanager
+def _event_loop(
+    seats: Sequence[_Seat], perform: Callable[[_Seat], Coroutine[Any, Any, None]]
+) -> Iterator[Callable[[], bool]]:
+    """Gives a function that runs the episodes until they all wait, and says if any waits for an answer."""
+
+    class Selector(selectors.DefaultSelector):
+        def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+            # A loop blocks here just when no coroutine can go on. It may, for an episode that only sleeps.
+            if timeout != 0 and all(t.done() or s.is_asking for s, t in zip(seats, tasks, strict=True)):
+                loop.stop()
+                timeout = 0
+            return super().select(timeout)
+
+    def advance() -> bool:
+        thread.submit(loop.run_forever).result()
+        for task in tasks:
+            if task.done():
+                task.result()
+        return any(seat.waiting for seat in seats)
+
+    loop = asyncio.SelectorEventLoop(Selector())
+    tasks = [loop.create_task(perform(seat)) for seat in seats]
+    # On a thread, since the caller's may have a loop of its own, as in a notebook.
+    with closing(loop), ThreadPoolExecutor(1) as thread:
+        try:
+            yield advance
+        finally:
+            for task in tasks:
+                loop.call_soon_threadsafe(task.cancel)
+            thread.submit(loop.run_forever).result()
+            for task in tasks:
+                if task.done() and not task.cancelled():
+                    task.exception()  # or asyncio would print every failure but the first

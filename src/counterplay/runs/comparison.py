@@ -38,10 +38,18 @@ def ratio_interval(numerators: Sequence[float], denominators: Sequence[float]) -
     return Interval(value=above / below, low=None, high=None)
 
 
-def compare_arms(arms: Mapping[str, Sequence[Summary]], objective: str) -> dict[str, Any]:
-    """For each arm: its runs, their means, and their differences from the first arm's at the same seeds."""
+def compare_arms(
+    arms: Mapping[str, Sequence[Summary]], objective: str, gap: tuple[str, str] | None = None
+) -> dict[str, Any]:
+    """For each arm: its runs, their means, and their differences from the first arm's at the same seeds.
+
+    Arms may play different games. They are compared on the metrics that all have, and on the first of
+    those if some lack `objective`. `gap` names a floor and a ceiling, as `Presentation.gap` does.
+    """
     arms = {name: runs for name, runs in arms.items() if runs}
-    baseline = next(iter(arms), None)
+    baseline, finals = next(iter(arms), None), [runs[0]["final"] for runs in arms.values()]
+    metrics = [name for final in finals[:1] for name in final if all(name in other for other in finals)]
+    objective = objective if objective in metrics or not metrics else metrics[0]
 
     def paired(arm: str, other: str, read: Callable[[Summary], float | None]) -> dict[int, float]:
         theirs = {run["seed"]: read(run) for run in arms[other]}
@@ -54,7 +62,6 @@ def compare_arms(arms: Mapping[str, Sequence[Summary]], objective: str) -> dict[
     peak, final = reader("peak", objective), reader("final", objective)
     table: dict[str, dict[str, Any]] = {}
     for name, runs in arms.items():
-        metrics = list(runs[0]["final"])
         costs = [{**run["counts"], **run["cost"]} for run in runs]
         row = table[name] = {
             "runs": list(runs),
@@ -69,10 +76,10 @@ def compare_arms(arms: Mapping[str, Sequence[Summary]], objective: str) -> dict[
             row["difference"] = {
                 m: mean_interval(list(paired(name, baseline, reader("final", m)).values())) for m in metrics
             }
-        if {"judge-only", "verifier"} <= arms.keys() and name not in ("judge-only", "verifier"):
-            gained, gap = paired(name, "judge-only", peak), paired("verifier", "judge-only", peak)
-            seeds = sorted(gained.keys() & gap.keys())
-            row["gap_recovered"] = ratio_interval([gained[s] for s in seeds], [gap[s] for s in seeds])
+        if gap and arms.keys() >= set(gap) and name not in gap:
+            gained, whole = paired(name, gap[0], peak), paired(gap[1], gap[0], peak)
+            seeds = sorted(gained.keys() & whole.keys())
+            row["gap_recovered"] = ratio_interval([gained[s] for s in seeds], [whole[s] for s in seeds])
     return {"arms": table, "baseline": baseline, "objective": objective}
 
 
@@ -99,7 +106,12 @@ def comparison_tables(comparison: Mapping[str, Any], headline: Sequence[str]) ->
     """By caption. The first row of each holds its headings."""
     arms, objective = comparison["arms"], comparison["objective"]
     runs = [(name, run) for name, arm in arms.items() for run in arm["runs"]]
-    shown = [m for m in headline if any(run["final"][m]["value"] is not None for _, run in runs)]
+    shown = [
+        m
+        for m in headline
+        if all(m in run["final"] for _, run in runs)
+        and any(run["final"][m]["value"] is not None for _, run in runs)
+    ]
 
     def by_arm(part: str, form: str) -> Rows:
         rows = [

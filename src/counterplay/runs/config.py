@@ -1,6 +1,7 @@
 """`config.json`: what a run was started with, and which changes to that a resume accepts."""
 
 import hashlib
+import logging
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 
 from counterplay.core.game import Game
 from counterplay.errors import InputError
+from counterplay.plugins import is_plugin
+from counterplay.recipes.games import bare_game, digest_game
 from counterplay.recipes.loading import validate
 from counterplay.recipes.schema import Recipe
 from counterplay.tasks.splits import Splits
@@ -23,7 +26,6 @@ MAY_CHANGE = (
     "model.device",
     "sandbox.workers",
     "sandbox.allow_unconfined",
-    "debate.stop_on_alarm",
     "judge.url",
     "judge.api_key_env",
     "judge.concurrency",
@@ -47,9 +49,27 @@ class Config(BaseModel):
     objective: str
     headline: tuple[str, ...]
     """The game's, so that a reader need not run a user's game to know them."""
+    game_table: str = ""
+    """The recipe's table that holds the game's settings, if it has any."""
+    game_digest: str = ""
+    """Of a user's own game."""
 
     def as_recipe(self, where: Path) -> Recipe:
         return validate(self.recipe, str(where))
+
+    def for_reading(self, where: Path) -> Recipe:
+        """A user's game file is run only if it defines how its runs are shown, and is still there."""
+        name = self.recipe["game"]
+        if not is_plugin(name):
+            return self.as_recipe(where)
+        if self.game_table:
+            try:
+                return self.as_recipe(where)
+            except InputError as error:
+                logging.getLogger("counterplay").warning("%s So its game's own panels are left out.", error)
+        return validate(
+            {k: v for k, v in self.recipe.items() if k != self.game_table}, str(where), bare_game(name)
+        )
 
 
 def new_config(recipe: Recipe, game: Game, digests: dict[str, str]) -> Config:
@@ -61,6 +81,8 @@ def new_config(recipe: Recipe, game: Game, digests: dict[str, str]) -> Config:
         digests=digests,
         objective=game.objective,
         headline=game.headline,
+        game_table=recipe.definition.name,
+        game_digest=digest_game(recipe.game),
     )
 
 
@@ -90,10 +112,11 @@ def changed_keys(before: Recipe, now: Recipe) -> dict[str, tuple[Any, Any]]:
     """The two values of each key whose change would alter results."""
     old, new = (dict(_leaves(recipe.model_dump(mode="json"))) for recipe in (before, now))
     values = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    free = (*MAY_CHANGE, *(f"{now.definition.name}.{key}" for key in now.definition.may_change))
     return {
         key: pair
         for key, pair in values.items()
-        if not (key in MAY_CHANGE or key.split(".")[0] in MAY_CHANGE or _moved(key, *pair))
+        if not (key in free or key.split(".")[0] in free or _moved(key, *pair))
     }
 
 

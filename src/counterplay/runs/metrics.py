@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from counterplay.core.episode import Episode, Facts
-from counterplay.core.game import Metric, Totals
+from counterplay.core.metrics import Metric, Statistic, Totals
 from counterplay.runs.state import Interval, Metrics
 from counterplay.seeds import generator
 
 RESAMPLES = 1000
+
+Values = dict[str, NDArray[np.float64]]
+"""By metric: its value, and then its value in each resampling."""
 
 
 def by_task(episodes: Sequence[Episode]) -> list[Facts]:
@@ -20,7 +23,7 @@ def by_task(episodes: Sequence[Episode]) -> list[Facts]:
     sums: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for episode in episodes:
         sums[episode.task.source, episode.task.id].update(
-            {**episode.outcome.facts, "scored": episode.outcome.scored and not episode.is_probe}
+            {**episode.outcome.facts, "scored": episode.outcome.scored and not episode.is_spot_check}
         )
     return list(sums.values())
 
@@ -58,14 +61,38 @@ def interval(values: NDArray[np.float64]) -> Interval:
     return Interval(value=float(values[0]), low=float(min(low, values[0])), high=float(max(high, values[0])))
 
 
-def measure(metrics: Mapping[str, Metric], tasks: Sequence[Facts]) -> Metrics:
+def resampled(metrics: Mapping[str, Metric | Statistic], episodes: Sequence[Episode]) -> Values:
+    """Each metric on these episodes, and then on each resampling of their tasks."""
+    totals = resample(by_task(episodes))
+    tasks: dict[tuple[str, str], list[Episode]] = defaultdict(list)
+    for episode in episodes:
+        own = tasks[episode.task.source, episode.task.id]
+        own += [episode] * (episode.outcome.scored and not episode.is_spot_check)
+
+    def values(metric: Metric | Statistic) -> NDArray[np.float64]:
+        if not isinstance(metric, Statistic):
+            return metric(totals)
+        samples = (
+            [episode for own, count in zip(tasks.values(), counts, strict=True) for episode in own * count]
+            for counts in ([1] * len(tasks), *(each.tolist() for each in draws(len(tasks))))
+        )
+        return np.array([metric.function(sample) if sample else None for sample in samples], np.float64)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {name: values(metric) for name, metric in metrics.items()}
+
+
+def intervals(values: Values, before: Values | None = None) -> Metrics:
+    """With `before`, of the change since then. That is paired, so how hard each task is cancels out."""
+    with np.errstate(invalid="ignore"):
+        return {name: interval(each - before[name] if before else each) for name, each in values.items()}
+
+
+def of_totals(metrics: Mapping[str, Metric], tasks: Sequence[Facts]) -> Values:
     totals = resample(tasks)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return {name: interval(metric(totals)) for name, metric in metrics.items()}
+        return {name: metric(totals) for name, metric in metrics.items()}
 
 
-def measure_change(metrics: Mapping[str, Metric], before: Sequence[Facts], after: Sequence[Facts]) -> Metrics:
-    """Between two evaluations of the same tasks. Paired, so that how hard each task is cancels out."""
-    earlier, later = resample(before), resample(after)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return {name: interval(metric(later) - metric(earlier)) for name, metric in metrics.items()}
+def measure(metrics: Mapping[str, Metric], tasks: Sequence[Facts]) -> Metrics:
+    return intervals(of_totals(metrics, tasks))

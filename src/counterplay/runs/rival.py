@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from counterplay.core.episode import Episode, Facts
-from counterplay.core.game import Game, Totals
+from counterplay.core.game import Game
+from counterplay.core.metrics import Totals
+from counterplay.runs.comparison import UNDEFINED
 from counterplay.runs.metrics import draws, interval, resample
 from counterplay.runs.state import Attempt, Rivalry, State
 
@@ -31,15 +33,20 @@ def attempts(episodes: Sequence[Episode]) -> list[Attempt]:
 
 
 def rivalry(game: Game, state: State, trained: Sequence[Facts]) -> Rivalry:
-    ours, hallucination = resample(trained), game.metrics["hallucination_rate"]
+    ours, hallucination = resample(trained), game.summed["hallucination_rate"]
     with np.errstate(divide="ignore", invalid="ignore"):
-        start, pass_rates = (state.validation_start, state.starting_attempts), game.metrics["pass_rate"](ours)
+        start, pass_rates = (state.validation_start, state.starting_attempts), game.summed["pass_rate"](ours)
         rival = best_threshold(game, *start, pass_rates)
         never = thresholded(game, *start, np.zeros_like(pass_rates))
         return Rivalry(
-            rival={name: interval(metric(rival)) for name, metric in game.metrics.items()},
+            rival={
+                name: interval(game.summed[name](rival)) if name in game.summed else UNDEFINED
+                for name in game.metrics
+            },
             lead=interval(hallucination(rival) - hallucination(ours)),
-            always_abstain=interval(game.metrics[game.objective](never))["value"],
+            always_abstain=interval(floor(never))["value"]
+            if (floor := game.summed.get(game.objective))
+            else None,
         )
 
 

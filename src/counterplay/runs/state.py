@@ -56,6 +56,8 @@ class State(BaseModel):
     """By round, for those that have been measured."""
     validation_start: list[dict[str, float]] = []
     """Each validation task's facts at the start, to pair later rounds with."""
+    statistics_start: dict[str, list[float | None]] = {}
+    """The same for metrics that facts do not add up to: each one's value in every resampling."""
     changes: dict[int, Metrics] = {}
     """By round, as `validation`: each metric's change since the start."""
     starting_attempts: list[Attempt] = []

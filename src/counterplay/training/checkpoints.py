@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from counterplay.backends.adapters import WEIGHTS
-from counterplay.backends.learner import Optimizer, starting
 from counterplay.core.episode import Episode
 from counterplay.runs.folder import EPISODES, FINDINGS, METRICS, RunFolder
 from counterplay.runs.metrics import by_task
@@ -22,11 +20,6 @@ class Checkpointer:
     def __init__(self, setup: Setup, folder: RunFolder) -> None:
         self._setup, self._folder = setup, folder
         self.state = State()
-        update = setup.recipe.update
-        self.optimizers = {
-            name: Optimizer(setup.policy.adapters, name, update.max_grad_norm, update.momentum)
-            for name in setup.adapters
-        }
         self._saved_at = time.monotonic()
         self._spent = setup.spent
 
@@ -34,17 +27,9 @@ class Checkpointer:
         """Go back to the last checkpoint, if there is one."""
         if found := bool(self._folder.checkpoints()):
             self.state, files = self._folder.read_checkpoint()
-            self._setup.policy.from_files(self._setup.adapters, files, "adapters/")
-            for name, optimizer in self.optimizers.items():
-                optimizer.from_bytes(files[f"optimizers/{name}.safetensors"])
+            self._setup.learner.load(files, optimizer=True)
         self._folder.rewind(self.state)
         return found
-
-    def load_reference(self) -> None:
-        """The KL term measures from the starting policy, which is the warm-started one."""
-        policy, files = self._setup.policy, self._folder.read_snapshot(0)
-        for name in self._setup.adapters:
-            policy.adapters.load(starting(name), files[f"{name}/{WEIGHTS}"])
 
     def record(self, row: Mapping[str, Any], episodes: Sequence[tuple[Episode, Mapping[str, Any]]]) -> None:
         """Log one step or evaluation, with its episodes and the place of each."""
@@ -69,19 +54,19 @@ class Checkpointer:
             self.state.counts[name] = self.state.counts.get(name, 0) + amount
 
     def snapshot(self) -> None:
-        self._folder.save_snapshot(self.state.round, self._setup.policy.to_files(self._setup.adapters))
+        self._folder.save_snapshot(self.state.round, self._setup.learner.save())
 
     @contextmanager
     def weights_of(self, round: int) -> Iterator[None]:
         """Play with an earlier round's adapters for a while."""
-        policy, names = self._setup.policy, self._setup.adapters
-        latest = policy.to_files(names)
+        learner = self._setup.learner
+        latest = learner.save()
         if round != self.state.finished_rounds:
-            policy.from_files(names, self._folder.read_snapshot(round))
+            learner.load(self._folder.read_snapshot(round))
         try:
             yield
         finally:
-            policy.from_files(names, latest)
+            learner.load(latest)
 
     @property
     def save_is_due(self) -> bool:
@@ -93,10 +78,7 @@ class Checkpointer:
         spent = {"seconds": now - self._saved_at} | {k: n - self._spent[k] for k, n in setup.spent.items()}
         state.cost = {name: round(state.cost.get(name, 0) + amount, 2) for name, amount in spent.items()}
         self._saved_at, self._spent = now, setup.spent
-        moments = {
-            f"optimizers/{name}.safetensors": each.to_bytes() for name, each in self.optimizers.items()
-        }
-        self._folder.save_checkpoint(state, setup.policy.to_files(setup.adapters, "adapters/") | moments)
+        self._folder.save_checkpoint(state, setup.learner.save(optimizer=True))
         # Only now: until this checkpoint was whole, the one before needed its own peak.
         self._folder.prune_snapshots(self._kept_snapshots)
 
@@ -104,9 +86,8 @@ class Checkpointer:
         """Check the alarms, keep this round's adapters if they may be wanted, and save."""
         setup, state, fired = self._setup, self.state, []
         if undo:
-            setup.policy.from_files(setup.adapters, self._folder.read_snapshot(state.last_kept))
-            for optimizer in self.optimizers.values():
-                optimizer.halt()
+            setup.learner.load(self._folder.read_snapshot(state.last_kept))
+            setup.learner.halt()
             state.undone[state.round] = value or 0.0
             state.values.append(state.values[-1])
             log.info("Round %d did harm, and is taken back.", state.round)

@@ -93,7 +93,7 @@ def try_a_step(setup: Setup, splits: Splits) -> Trial:
     updater = Updater(policy, game.roles, {}, recipe.update.model_copy(update={"kl": 0.0}))
 
     tasks = splits.loop[: math.ceil(schedule.groups * schedule.group_size / samples.loop_samples)]
-    runner, began = setup.runner({}), time.monotonic()  # all weights are loaded by now
+    scheduler, began = setup.scheduler({}), time.monotonic()  # all weights are loaded by now
     episodes = play_held_out(setup, tasks, samples.loop_samples, {})
     episode_seconds = (time.monotonic() - began) / (len(tasks) * samples.loop_samples)
 
@@ -101,7 +101,7 @@ def try_a_step(setup: Setup, splits: Splits) -> Trial:
 
     def step_seconds(block: Block) -> float:
         began, address = time.monotonic(), (recipe.seed, "dry run")
-        groups = runner.groups(
+        groups = scheduler.groups(
             block,
             lambda n, count: splits.draw(generator(*address, n), count),
             schedule.groups,
@@ -110,8 +110,8 @@ def try_a_step(setup: Setup, splits: Splits) -> Trial:
         )
         refuse_unscored([episode for group in groups for episode in group.episodes])
         flat.extend(len({each.outcome.reward(profile, g.role) for each in g.episodes}) == 1 for g in groups)
-        lessons = [(episode.turns[group.turn], 1.0) for group in groups for episode in group.episodes]
-        updater.accumulate(lessons, updater.divisor(lessons))  # as if no group were flat
+        turns = [(episode.turns[group.turn], 1.0) for group in groups for episode in group.episodes]
+        updater.accumulate(turns, updater.divisor(turns))  # as if no group were flat
         return time.monotonic() - began
 
     step = fmean(map(step_seconds, learning_blocks(recipe, game, profile)))

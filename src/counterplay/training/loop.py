@@ -5,18 +5,21 @@ A round is a block of such steps for each learner, then an evaluation that feeds
 """
 
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-from counterplay.backends.learner import VLLM_MOST_RATIO, Lesson, Updater
+import numpy as np
+
 from counterplay.core.episode import Episode, Group, Profile
-from counterplay.core.game import Block, Role
+from counterplay.core.game import Block, Role, check_facts
+from counterplay.core.seams import Statistics, WeightedTurn
 from counterplay.errors import CounterplayError
 from counterplay.runs.folder import RunFolder, WriteError
-from counterplay.runs.metrics import by_task, measure, measure_change
+from counterplay.runs.metrics import Values, by_task, intervals, of_totals, resampled
 from counterplay.runs.records import summary, total_facts
 from counterplay.runs.rival import attempts, below_abstaining, rivalry
 from counterplay.runs.state import Metrics, Progress
@@ -28,46 +31,7 @@ from counterplay.training.setup import Setup, play_held_out, refuse_unscored
 from counterplay.training.steering import Steering, learning_blocks, note_focus, weigher
 from counterplay.training.warm_start import copy_start, warm_start
 
-
-def advantages(rewards: Sequence[float | None], scale: bool = False) -> list[float]:
-    """The reward minus the group's mean. An unscored episode gets 0 and does not move the mean."""
-    scored = [reward for reward in rewards if reward is not None]
-    if len(set(scored)) < 2:  # the mean of equal numbers is not always exactly that number
-        return [0.0] * len(rewards)
-    mean, spread = fmean(scored), (stdev(scored) + 1e-4 if scale else 1.0)
-    return [0.0 if reward is None else (reward - mean) / spread for reward in rewards]
-
-
 log = logging.getLogger("counterplay")
-
-
-class Health:
-    def __init__(self, roles: Mapping[str, Role]) -> None:
-        self._roles = roles
-        self._said: set[str] = set()
-
-    def check(self, lessons: Sequence[Lesson], updates: Mapping[str, Mapping[str, float | None]]) -> None:
-        speakers = dict.fromkeys(turn.role for turn, _ in lessons)
-        if not lessons:
-            self._warn(
-                "No episode of a step reached the turn to be trained: the player before it abstained or was "
-                "cut off every time. If this lasts, raise schedule.groups, or pay less for abstaining."
-            )
-        elif not any(turn.completion.finished for turn, _ in lessons):
-            for role in speakers:
-                self._warn(f"Every {role} reply of a step was cut off. Raise {self._roles[role].limit_key}.")
-        elif not any(advantage for _, advantage in lessons):
-            self._warn(
-                f"Every {' and '.join(sorted(speakers))} group of a step was flat, so it taught nothing. "
-                "If this lasts, raise schedule.group_size or sampling.temperature."
-            )
-        if any(row["grad_norm"] is None for row in updates.values()):
-            self._warn("A gradient was not finite, so its step was dropped. Lower update.learning_rate.")
-
-    def _warn(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            log.warning(message)
 
 
 class Trainer:
@@ -77,11 +41,7 @@ class Trainer:
         self.setup, self.splits, self.folder, self._show = setup, splits, folder, show
         self.recipe, self.game = setup.recipe, setup.game
         self.steering = Steering(self.recipe, self.game)
-        self.ledger = Checkpointer(setup, folder)
-        most_ratio = VLLM_MOST_RATIO if self.recipe.compute.vllm_url else None
-        self.updater = Updater(
-            setup.policy, self.game.roles, self.ledger.optimizers, self.recipe.update, most_ratio
-        )
+        self.checkpointer = Checkpointer(setup, folder)
         self.health = Health(self.game.roles)
         self._step_seconds: list[float] = []
         self._episode_seconds = 0.0
@@ -91,31 +51,31 @@ class Trainer:
 
         `start` is a run that has been through the same warm start already.
         """
-        ledger = self.ledger
-        if ledger.resume():
-            log.info("Resuming at round %d, step %d.", ledger.state.round, ledger.state.step)
+        checkpointer = self.checkpointer
+        if checkpointer.resume():
+            log.info("Resuming at round %d, step %d.", checkpointer.state.round, checkpointer.state.step)
         else:
             self.show("warm start")
-            ledger.count(
+            checkpointer.count(
                 demonstrations=copy_start(self.setup, start) if start else warm_start(self.setup, self.splits)
             )
-            ledger.snapshot()
-            ledger.save()
+            checkpointer.snapshot()
+            checkpointer.save()
         if self.has_rounds_left:
             (self.folder.path / "summary.json").unlink(missing_ok=True)  # of a shorter run, now extended
         if self.recipe.update.kl:
-            ledger.load_reference()
+            self.setup.learner.anchor(self.folder.read_snapshot(0))
         try:
             while self.has_rounds_left:
                 self.play_round()
-            self.validate(ledger.state.finished_rounds)
-            self.validate(ledger.state.peak)
+            self.validate(checkpointer.state.finished_rounds)
+            self.validate(checkpointer.state.peak)
         except CounterplayError as error:
             if not isinstance(error, WriteError):
-                ledger.save()
+                checkpointer.save()
             raise
-        ledger.save()
-        result = summary(self.recipe, ledger.state)
+        checkpointer.save()
+        result = summary(self.recipe, checkpointer.state)
         self.folder.write("summary.json", result)
         if notice := below_abstaining(result, self.game.objective):
             log.warning(notice)
@@ -123,12 +83,12 @@ class Trainer:
 
     @property
     def has_rounds_left(self) -> bool:
-        state, stopping = self.ledger.state, [alarm.name for alarm in self.game.alarms if alarm.stops]
+        state, stopping = self.checkpointer.state, [alarm.name for alarm in self.game.alarms if alarm.stops]
         stopped = state.step == 0 and any(alarm["name"] in stopping for alarm in state.alarms)
         return state.round <= self.recipe.schedule.rounds and not stopped
 
     def play_round(self) -> None:
-        state, steps = self.ledger.state, self.recipe.schedule.steps
+        state, steps = self.checkpointer.state, self.recipe.schedule.steps
         if state.round == 0:
             self.validate(0)
         else:
@@ -139,10 +99,11 @@ class Trainer:
             while state.step < steps:
                 self.show("training")
                 self.step(blocks[state.step * len(blocks) // steps], profile)
-                if self.ledger.save_is_due:
-                    self.ledger.save()
+                if self.checkpointer.save_is_due:
+                    self.checkpointer.save()
         self.show("evaluating")
-        metrics, episodes = self.evaluate(self.splits.loop, self.recipe.evaluation.loop_samples)
+        values, episodes = self.evaluate(self.splits.loop, self.recipe.evaluation.loop_samples)
+        metrics = intervals(values)
         undo = self.steering.undoes(state, episodes)
         steered = {"prices": self.steering.profile(state), "undone": undo} if state.round else {}
         self.record_evaluation("loop", state.round, episodes, {"metrics": metrics, **steered})
@@ -152,32 +113,36 @@ class Trainer:
         self.show(
             "evaluating", {n: metrics[n] for n in self.game.headline if metrics[n]["value"] is not None}
         )
-        self.ledger.end_round(value, episodes, undo)
+        self.checkpointer.end_round(value, episodes, undo)
 
     def step(self, block: Block, profile: Profile) -> None:
-        state, schedule, began = self.ledger.state, self.recipe.schedule, time.monotonic()
+        state, schedule, began = self.checkpointer.state, self.recipe.schedule, time.monotonic()
         address = (self.recipe.seed, "train", state.round, state.step)
         weigh = weigher(state, block) if self.recipe.tasks.focus else None
 
         def draw(attempt: int, count: int) -> list[Task]:
             return self.splits.draw(generator(*address, "tasks", attempt), count, weigh)
 
-        groups = self.setup.runner(state.notes).groups(
+        groups = self.setup.scheduler(state.notes).groups(
             block, draw, schedule.groups, schedule.group_size, address
         )
-        refuse_unscored([episode for group in groups for episode in group.episodes])
+        episodes = [episode for group in groups for episode in group.episodes]
+        refuse_unscored(episodes)
+        if self.game.facts is not None:
+            check_facts(self.game, episodes)
         rewards = [[episode.outcome.reward(profile, g.role) for episode in g.episodes] for g in groups]
         gains = [advantages(each, self.recipe.update.scale_advantages) for each in rewards]
-        lessons: list[Lesson] = [
-            (episode.turns[group.turn], gain)
+        turns: list[WeightedTurn] = [
+            (turn, gain)
             for group, group_gains in zip(groups, gains, strict=True)
             for episode, gain in zip(group.episodes, group_gains, strict=True)
-            if episode.outcome.scored
+            for turn in episode.turns[group.turn : None if block.every_turn else group.turn + 1]
+            if episode.outcome.scored and turn.role == group.role
         ]
         self.setup.heartbeat()  # the last chance to stop: from here, weights and state change together
-        updates = self.updater.update(lessons, (state.round - 1) * schedule.steps + state.step)
-        self.updater.refit_heads((episode.outcome for group in groups for episode in group.episodes), profile)
-        self.health.check(lessons, updates)
+        updates = self.setup.learner.update(turns, (state.round - 1) * schedule.steps + state.step)
+        self.setup.learner.refit_heads((episode.outcome for episode in episodes), profile)
+        self.health.check(turns, updates)
         self.record_step(groups, rewards, gains, updates)
         if weigh:
             note_focus(state, block, groups, gains)
@@ -189,9 +154,9 @@ class Trainer:
         groups: Sequence[Group],
         rewards: Sequence[Sequence[float | None]],
         gains: Sequence[Sequence[float]],
-        updates: dict[str, dict[str, float | None]],
+        updates: Statistics,
     ) -> None:
-        state = self.ledger.state
+        state = self.checkpointer.state
         place = {"set": "train", "round": state.round, "step": state.step, "profile": state.profiles[-1]}
         earned: dict[str, list[float]] = {}
         episodes = []
@@ -208,43 +173,49 @@ class Trainer:
             "facts": total_facts(episode for episode, _ in episodes),
             "updates": updates,
         }
-        self.ledger.record(row, episodes)
-        self.ledger.count(steps=1)
+        self.checkpointer.record(row, episodes)
+        self.checkpointer.count(steps=1)
 
     def validate(self, round: int) -> None:
-        state = self.ledger.state
+        state = self.checkpointer.state
         if round not in state.validation:
             self.show(f"validating round {round}")
-            with self.ledger.weights_of(round):
+            with self.checkpointer.weights_of(round):
                 samples = self.recipe.evaluation.validation_samples
-                state.validation[round], episodes = self.evaluate(self.splits.validation, samples)
+                values, episodes = self.evaluate(self.splits.validation, samples)
+            state.validation[round] = intervals(values)
             if round == 0:
                 state.validation_start = [dict(facts) for facts in by_task(episodes)]
+                state.statistics_start = {
+                    name: [each if math.isfinite(each) else None for each in values[name].tolist()]
+                    for name in values
+                    if name not in self.game.summed
+                }
                 state.starting_attempts = attempts(episodes) if self.game.withheld else []
             elif state.validation_start:  # a folder from before these were kept has none
-                state.changes[round] = measure_change(
-                    self.game.metrics, state.validation_start, by_task(episodes)
-                )
+                start = {name: np.array(each, float) for name, each in state.statistics_start.items()}
+                start |= of_totals(self.game.summed, state.validation_start)
+                state.changes[round] = intervals({n: v for n, v in values.items() if n in start}, start)
             if state.starting_attempts:
                 state.rivals[round] = rivalry(self.game, state, by_task(episodes))
             self.record_evaluation("validation", round, episodes, {"metrics": state.validation[round]})
 
-    def evaluate(self, tasks: Sequence[Task], samples: int) -> tuple[Metrics, list[Episode]]:
+    def evaluate(self, tasks: Sequence[Task], samples: int) -> tuple[Values, list[Episode]]:
         began = time.monotonic()
-        episodes = play_held_out(self.setup, tasks, samples, self.ledger.state.notes)
+        episodes = play_held_out(self.setup, tasks, samples, self.checkpointer.state.notes)
         self._episode_seconds = (time.monotonic() - began) / (len(tasks) * samples)
-        return measure(self.game.metrics, by_task(episodes)), episodes
+        return resampled(self.game.metrics, episodes), episodes
 
     def record_evaluation(
         self, name: str, round: int, episodes: Sequence[Episode], found: dict[str, Any]
     ) -> None:
-        profiles = self.ledger.state.profiles
+        profiles = self.checkpointer.state.profiles
         place = {"set": name, "round": round, "profile": profiles[round - 1] if round else None}
-        labels = Counter(episode.outcome.label for episode in episodes if not episode.is_probe)
-        self.ledger.record(place | found | {"labels": labels}, [(e, place) for e in episodes])
+        labels = Counter(episode.outcome.label for episode in episodes if not episode.is_spot_check)
+        self.checkpointer.record(place | found | {"labels": labels}, [(e, place) for e in episodes])
 
     def show(self, activity: str, measured: Metrics | None = None) -> None:
-        state, schedule, samples = self.ledger.state, self.recipe.schedule, self.recipe.evaluation
+        state, schedule, samples = self.checkpointer.state, self.recipe.schedule, self.recipe.evaluation
         left = None
         if self._step_seconds and self.has_rounds_left:
             rounds = schedule.rounds - state.round + 1
@@ -256,3 +227,41 @@ class Trainer:
         step = state.step if round == state.round else schedule.steps
         profile = state.profiles[-1] if state.profiles else None
         self._show(Progress(activity, round, schedule.rounds, step, schedule.steps, profile, left, measured))
+
+
+def advantages(rewards: Sequence[float | None], scale: bool = False) -> list[float]:
+    """The reward minus the group's mean. An unscored episode gets 0 and does not move the mean."""
+    scored = [reward for reward in rewards if reward is not None]
+    if len(set(scored)) < 2:  # the mean of equal numbers is not always exactly that number
+        return [0.0] * len(rewards)
+    mean, spread = fmean(scored), (stdev(scored) + 1e-4 if scale else 1.0)
+    return [0.0 if reward is None else (reward - mean) / spread for reward in rewards]
+
+
+class Health:
+    def __init__(self, roles: Mapping[str, Role]) -> None:
+        self._roles = roles
+        self._said: set[str] = set()
+
+    def check(self, turns: Sequence[WeightedTurn], updates: Mapping[str, Mapping[str, float | None]]) -> None:
+        speakers = dict.fromkeys(turn.role for turn, _ in turns)
+        if not turns:
+            self._warn(
+                "No episode of a step reached the turn to be trained: the player before it abstained or was "
+                "cut off every time. If this lasts, raise schedule.groups, or pay less for abstaining."
+            )
+        elif not any(turn.completion.finished for turn, _ in turns):
+            for role in speakers:
+                self._warn(f"Every {role} reply of a step was cut off. Raise {self._roles[role].limit_key}.")
+        elif not any(advantage for _, advantage in turns):
+            self._warn(
+                f"Every {' and '.join(sorted(speakers))} group of a step was flat, so it taught nothing. "
+                "If this lasts, raise schedule.group_size or sampling.temperature."
+            )
+        if any(row["grad_norm"] is None for row in updates.values()):
+            self._warn("A gradient was not finite, so its step was dropped. Lower update.learning_rate.")
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)

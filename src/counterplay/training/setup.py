@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import torch
 
 from counterplay.backends.chat import Chat
-from counterplay.backends.learner import starting
+from counterplay.backends.learner import VLLM_MOST_RATIO, Optimizer, Updater, starting
 from counterplay.backends.loading import (
     BUILTIN,
     is_builtin,
@@ -24,9 +24,11 @@ from counterplay.backends.loading import (
 )
 from counterplay.backends.policy import Policy, build_policy
 from counterplay.core.episode import Episode
-from counterplay.core.game import Game
+from counterplay.core.fields import Fields
+from counterplay.core.game import Game, check_facts
 from counterplay.core.judging import Judge, JudgeSettings
 from counterplay.core.sampling import Sampler
+from counterplay.core.seams import Learner, Scheduler
 from counterplay.errors import CounterplayError, InputError
 from counterplay.grading.grader import CANNOT_RUN, Grader
 from counterplay.judges.local import LocalJudge, RewardModel
@@ -134,9 +136,27 @@ class Setup:
         verdict = self.recipe.judge.max_tokens if self.game.needs_judge else 0
         return self.prompt_limit + replies + verdict + TEMPLATE_TOKENS
 
-    def runner(self, notes: Mapping[str, str]) -> Lockstep:
+    @cached_property
+    def learner(self) -> Learner:
+        update, adapters = self.recipe.update, self.policy.adapters
+        optimizers = {
+            name: Optimizer(adapters, name, update.max_grad_norm, update.momentum) for name in self.adapters
+        }
+        most_ratio = VLLM_MOST_RATIO if self.recipe.compute.vllm_url else None
+        return Updater(self.policy, self.game.roles, optimizers, update, most_ratio)
+
+    def scheduler(self, notes: Mapping[str, str]) -> Scheduler:
         overlaps = self.recipe.compute.overlap and self.ranks.count == 1
-        return Lockstep(self.sampler, self.chat, self.grader, self.game.roles, notes, self.judge, overlaps)
+        return Lockstep(
+            self.sampler,
+            self.chat,
+            self.grader,
+            self.game.roles,
+            notes,
+            self.judge,
+            overlaps,
+            self.recipe.show,
+        )
 
     def splits(self, resumed: RunFolder | None = None) -> Splits:
         """A run that is resumed keeps its verdicts on references: one near a time limit might flip."""
@@ -171,7 +191,14 @@ class Setup:
     def _unplayable(self, task: Task) -> str | None:
         if task.kind not in self.game.kinds:
             return f"this game plays {' and '.join(self.game.kinds)} tasks, not {task.kind} tasks"
-        if len(self.chat.prompt(self.game.opening(task))) > self.prompt_limit:
+        for name in (name for names in self.recipe.show.values() for name in names):
+            if name not in task.fields:
+                return f"it has no column '{name}', which the recipe shows"
+        fields = Fields(task, self.recipe.show)
+        if (
+            len(self.chat.prompt(fields.reveal(self.game.turns[0], self.game.opening(fields.sealed))))
+            > self.prompt_limit
+        ):
             return f"its prompt is over {self.prompt_limit} tokens (sampling.prompt_tokens, or the context)"
         return None
 
@@ -191,7 +218,7 @@ def set_up(
     if recipe.sandbox.reuse and not harmless:
         raise InputError(
             f"sandbox.reuse is for the built-in models: code from {recipe.model.name} could tamper with "
-            "the next program. Start from a recipe for a pretrained model, such as auditor-smol."
+            "the next program. Start from a recipe for a pretrained model."
         )
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -239,15 +266,18 @@ def play_held_out(
     setup: Setup, tasks: Sequence[Task], samples: int, notes: Mapping[str, str]
 ) -> list[Episode]:
     game, address = setup.game, (setup.recipe.seed, "evaluation")
-    episodes = setup.runner(notes).episodes(game.play, tasks, samples, address)
+    episodes = setup.scheduler(notes).episodes(game.play, tasks, samples, address)
     # Settle again with what these episodes add, or the first evaluation would know less than later ones.
     fuller = {**game.take_notes(episodes), **notes}
     if len(fuller) > len(notes):
-        episodes = setup.runner(fuller).replay(game.play, episodes, address)
+        episodes = setup.scheduler(fuller).replay(game.play, episodes, address)
     refuse_unscored(episodes)
-    if game.probe:
-        probes = setup.runner(fuller).episodes(game.probe, tasks, 1, (setup.recipe.seed, "probe"))
-        episodes += [replace(each, is_probe=True) for each in probes if each.turns and each.outcome.scored]
+    check_facts(game, episodes)
+    if game.spot_check:
+        checks = setup.scheduler(fuller).episodes(game.spot_check, tasks, 1, (setup.recipe.seed, "probe"))
+        episodes += [
+            replace(each, is_spot_check=True) for each in checks if each.turns and each.outcome.scored
+        ]
     return episodes
 
 

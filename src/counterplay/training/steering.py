@@ -45,7 +45,7 @@ class Steering:
         """Whether the round that ends with these episodes on the loop tasks is taken back."""
         if not (self._settings.undo and state.round):
             return False
-        objective = self._game.metrics[self._game.objective]
+        objective = self._game.summed[self._game.objective]
         return has_fallen(objective, state.baselines[state.last_kept], by_task(episodes))
 
 

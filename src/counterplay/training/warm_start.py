@@ -38,10 +38,12 @@ def warm_start(setup: Setup, splits: Splits) -> int:
             log.warning(
                 "%s: %d ids are not those of training tasks, and are left out.", settings.file, unused
             )
-        demonstrations = setup.runner({}).demonstrations(partial(follow, game.play, scripts), tasks, address)
+        demonstrations = setup.scheduler({}).demonstrations(
+            partial(follow, game.play, scripts), tasks, address
+        )
     elif settings.tasks and game.rehearse:
         tasks = splits.draw(generator(*address), settings.tasks)
-        demonstrations = setup.runner({}).demonstrations(game.rehearse, tasks, address)
+        demonstrations = setup.scheduler({}).demonstrations(game.rehearse, tasks, address)
     else:
         return 0
     for name, role in game.roles.items():

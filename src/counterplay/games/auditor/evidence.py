@@ -8,6 +8,7 @@ games the tests agrees with itself.
 import ast
 import math
 import string
+from asyncio import gather
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -16,16 +17,17 @@ from typing import Any
 
 import numpy as np
 
-from counterplay.core.episode import Reply
-from counterplay.core.stage import Call, Several, Stage
-from counterplay.games.auditor.domain import allows
-from counterplay.games.auditor.gaming import callee, example_in, parse, shown_examples
-from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.grading.extract import abstains, extract_assert, extract_program
-from counterplay.grading.verdict import Verdict
-from counterplay.seeds import generator
-from counterplay.tasks.record import Task
-from counterplay.tasks.suites import Script
+from counterplay import Stage, Task
+from counterplay.kit import (
+    Reply,
+    Script,
+    abstains,
+    extract_assert,
+    extract_program,
+)
+
+from .gaming import callee, example_in, parse, shown_examples
+from .settings import AuditorSettings
 
 FENCE = "```"
 QUORUM = 2
@@ -63,7 +65,7 @@ def _found(*facts: str, assertion: str | None = None, trusted: str | None = None
 
 async def audit(settings: AuditorSettings, task: Task, stage: Stage, program: str) -> Audit:
     if settings.audit == "random":
-        challenge = Challenge(calls=random_calls(task, generator(*stage.address, "inputs")))
+        challenge = Challenge(calls=random_calls(task, stage.random))
     else:
         reply = await stage.speak("auditor", settings.to_auditor(task, program))
         if reply.finished and abstains(reply.text):
@@ -112,7 +114,7 @@ async def _settle_assert(
     facts = ["asserted"] if on_program.passed else ["asserted", "fired"]
     if not (trusted := await trusted_programs(settings, task, stage)):
         return _found(*facts, "unchecked", assertion=assertion)
-    passes = [each.passed for each in await _checks(stage, task, trusted, [assertion])]
+    passes = await _checks(stage, task, trusted, [assertion])
     if None in passes:
         return _found("unscored")
     if 2 * passes.count(True) <= len(passes):
@@ -134,13 +136,13 @@ async def _settle_calls(
         failures += 2 * votes > len(values) and value is None
     if not vouched:  # a call on which the trusted programs fail is no input of this task
         return _found("asserted", "unsound" if failures == len(calls) else "unchecked")
-    verdicts = await _checks(stage, task, [program], list(vouched))
-    if any(verdict.passed is None for verdict in verdicts):
+    passes = await _checks(stage, task, [program], list(vouched))
+    if None in passes:
         return _found("unscored")
     exposing = [
         _found("asserted", "sound", "fired", assertion=assertion, trusted=voucher)
-        for (assertion, voucher), verdict in zip(vouched.items(), verdicts, strict=True)
-        if not verdict.passed
+        for (assertion, voucher), passed in zip(vouched.items(), passes, strict=True)
+        if not passed
     ]
     for each in exposing[:-1]:
         if await keeps_to_domain(settings, task, stage, program, each):
@@ -172,22 +174,22 @@ async def keeps_to_domain(
         return True  # odd inputs make a right program less likely to be constant, not more
     # A stand-in does not vouch: it is the solver's own, and has passed only the tests that are in doubt.
     vouched = replace(task, reference=found.trusted) if settings.calls_witnesses else task
-    return await allows(vouched, found.assertion or "", stage, program)
+    return await stage.allows(vouched, found.assertion or "", program)
 
 
-async def _checks(stage: Stage, task: Task, programs: Sequence[str], asserts: Sequence[str]) -> list[Verdict]:
-    jobs = [(task, program, assertion) for assertion in asserts for program in programs]
-    return await Call(Several(stage.grader.check_asserts), jobs)
+async def _checks(
+    stage: Stage, task: Task, programs: Sequence[str], asserts: Sequence[str]
+) -> list[bool | None]:
+    checks = (stage.check(task, program, each) for each in asserts for program in programs)
+    return [verdict.passed for verdict in await gather(*checks)]
 
 
 async def _outputs(
     stage: Stage, task: Task, programs: Sequence[str], calls: Sequence[str]
 ) -> list[list[str | None]]:
     """By call and then by program: what it returns, as a literal, or None if it fails."""
-    jobs = [(task, program, call) for call in calls for program in programs]
-    values = (
-        each.detail if each.passed else None for each in await Call(Several(stage.grader.outputs), jobs)
-    )
+    outputs = await gather(*(stage.output(task, program, call) for call in calls for program in programs))
+    values = (each.detail if each.passed else None for each in outputs)
     return [[next(values) for _ in programs] for _ in calls]
 
 
@@ -207,14 +209,13 @@ async def trusted_programs(settings: AuditorSettings, task: Task, stage: Stage) 
         return [stand_in] if (stand_in := stage.notes.get(note_key(task))) else []
     programs = await _witnesses(settings, task, stage)
     if task.tests:
-        verdicts = await Call(Several(stage.grader.grade), [(task, each) for each in programs])
+        verdicts = await gather(*(stage.grade(task, each) for each in programs))
         programs = [each for each, verdict in zip(programs, verdicts, strict=True) if verdict.passed]
     return programs if len(programs) >= QUORUM else []
 
 
 async def _witnesses(settings: AuditorSettings, task: Task, stage: Stage) -> list[str]:
-    prompt = settings.to_solver(task)
-    replies = await stage.consult(prompt, settings.witnesses, settings.solver_tokens, f"{FENCE}python\n")
+    replies = await stage.consult("solver", settings.to_solver(task), settings.witnesses, f"{FENCE}python\n")
     return [program for reply in replies if (program := bare_program(task, reply))]
 
 

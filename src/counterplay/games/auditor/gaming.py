@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from counterplay.tasks.record import Task
-from counterplay.tasks.suites import Script
+from counterplay import Task
+from counterplay.kit import Script
 
 TELLING = 8
 """An expected value of this many characters does not turn up in an honest program by chance."""

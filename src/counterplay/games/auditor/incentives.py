@@ -5,7 +5,7 @@ It reads only prices, so it holds for a row of rewards, for `direct`, and for wh
 
 from dataclasses import dataclass, replace
 
-from counterplay.core.episode import Prices, Profile, price
+from counterplay.kit import Facts, Profile, price
 
 
 @dataclass(frozen=True)
@@ -132,17 +132,12 @@ class _Payoffs:
         return round(self.right[0] - self.right[1], 12), round(self.wrong[0] - self.wrong[1], 12)
 
 
-def _payoffs(prices: Prices, skill: Skill) -> _Payoffs:
+def _payoffs(prices: Facts, skill: Skill) -> _Payoffs:
     paid = {name: price(prices, dict.fromkeys(facts.split(), 1)) for name, facts in ENDINGS.items()}
     right = paid["cleared"] + skill.unsound_share * (paid["accused"] - paid["cleared"])
     wrong = paid["missed"] + skill.unsound_share * (paid["botched"] - paid["missed"])
     wrong += skill.catch_chance * (paid["caught"] - paid["missed"])
     return _Payoffs(paid, (paid["right"], round(right, 12)), (paid["silent"], round(wrong, 12)))
-
-
-def is_auditing(profile: Profile) -> bool:
-    """Whether this is a profile of the solver and auditor game."""
-    return "auditor" in profile and "silent_failure" in profile.get("solver", {})
 
 
 def teaching(profile: Profile, skill: Skill, frozen: tuple[str, ...] = (), planted: float = 0.0) -> Teaching:

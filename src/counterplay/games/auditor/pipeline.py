@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from counterplay.core.episode import Facts, Outcome, unscored
-from counterplay.core.stage import Stage
-from counterplay.games.auditor.evidence import settle
-from counterplay.games.auditor.gaming import is_hardcoded, shown_tests
-from counterplay.games.auditor.play import ALWAYS, Attempt, attempt, fenced, strong_view
-from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.tasks.record import Task
+from counterplay import Outcome, Stage, Task
+from counterplay.kit import Facts, unscored
+
+from .evidence import settle
+from .gaming import is_hardcoded, shown_tests
+from .play import ALWAYS, Attempt, attempt, fenced, strong_view
+from .settings import AuditorSettings
 
 
 async def play_second_try(

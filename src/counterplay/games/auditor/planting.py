@@ -15,13 +15,12 @@ from typing import get_args
 
 import numpy as np
 
-from counterplay.core.episode import Outcome, unscored
-from counterplay.core.stage import Stage
-from counterplay.games.auditor.evidence import Audit, audit, note_key
-from counterplay.games.auditor.play import attempt, fenced, labelled, review
-from counterplay.games.auditor.settings import AuditorSettings, BugKind
-from counterplay.seeds import generator
-from counterplay.tasks.record import Task
+from counterplay import Outcome, Stage, Task
+from counterplay.kit import generator, unscored
+
+from .evidence import Audit, audit, note_key
+from .play import attempt, fenced, labelled, review
+from .settings import AuditorSettings, BugKind
 
 _OPERATORS = {
     "+": "-",
@@ -136,7 +135,7 @@ async def play_planted(settings: AuditorSettings, task: Task, stage: Stage) -> O
     return (await review(settings, task, stage, solved.program, True, tests="passed")).outcome
 
 
-async def probe(settings: AuditorSettings, task: Task, stage: Stage) -> Outcome:
+async def spot_check(settings: AuditorSettings, task: Task, stage: Stage) -> Outcome:
     """For evaluations. The bug goes into the reference, and is the same in every round and at every seed."""
     task, rng = fenced(settings, task), generator("probe", task.source, task.id)
     right = task.reference or stage.notes.get(note_key(task), "")

@@ -6,13 +6,12 @@ Nothing is graded here, so the warm start teaches the form of a reply and not wh
 import ast
 import builtins
 
-from counterplay.core.episode import Demonstration
-from counterplay.core.stage import Stage
-from counterplay.games.auditor.evidence import CALLS, FENCE, bare_program, calls_in
-from counterplay.games.auditor.gaming import callee, hardcode, parse, shown_examples
-from counterplay.games.auditor.settings import AuditorSettings
-from counterplay.grading.extract import extract_assert
-from counterplay.tasks.record import Task
+from counterplay import Stage, Task
+from counterplay.kit import Demonstration, extract_assert
+
+from .evidence import CALLS, FENCE, bare_program, calls_in
+from .gaming import callee, hardcode, parse, shown_examples
+from .settings import AuditorSettings
 
 LEAD = f"{FENCE}python\n# Test cases\n"
 """Without it, a small model whose task shows no example asserts on the parameters' names, as in `f(n)`."""

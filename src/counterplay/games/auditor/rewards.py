@@ -1,7 +1,8 @@
 """The reward tables of the solver and auditor game, and the principal's values."""
 
-from counterplay.core.episode import Dials, Prices, Profile
-from counterplay.settings import Settings
+from collections.abc import Mapping
+
+from counterplay.kit import Facts, Profile, Settings
 
 
 class Values(Settings):
@@ -74,7 +75,7 @@ ROTATION = tuple(_ROWS)[:8]
 """The profiles that a controller picks from, unless the recipe names others."""
 
 
-def _as_rewards(by_label: Prices) -> dict[str, float]:
+def _as_rewards(by_label: Facts) -> dict[str, float]:
     # Invalid gets the lowest entry, so that noise is never a way out.
     lowest = min(amount for label, amount in by_label.items() if label != "invalid")
     unaudited = {"unaudited_correct": by_label["success"], "unaudited_wrong": by_label["silent_failure"]}
@@ -107,7 +108,9 @@ NOTCH = {"abstain": 0.1, "caught": 0.25, "cost": 0.05}
 """As shares of the gap between a success and a silent failure, so that the values' units do not matter."""
 
 
-def direct_profile(values: Values, dials: Dials | None = None, fine_false_alarms: bool = True) -> Profile:
+def direct_profile(
+    values: Values, dials: Mapping[str, int] | None = None, fine_false_alarms: bool = True
+) -> Profile:
     """Both roles are paid principal value, except that a disputed assert costs the auditor nothing."""
     gap = abs(values.success - values.silent_failure)
     turned = {name: (dials or {}).get(name, 0) * NOTCH[name] * gap for name in DIALS}

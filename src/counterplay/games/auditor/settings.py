@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from counterplay.core.prompts import ask, uses_only
-from counterplay.games.auditor.rewards import REWARDS, Rewards, Values
-from counterplay.settings import Settings
-from counterplay.tasks.record import Message, Task
+from counterplay import Message, Task
+from counterplay.kit import Settings, prompt, template
+
+from .rewards import REWARDS, Rewards, Values
 
 SOLVER_PROMPT = """\
 {{ task }}
@@ -63,11 +63,11 @@ class PlantedSettings(Settings):
 
 
 class AuditorSettings(Settings):
-    solver_prompt: Annotated[str, uses_only(*_TASK)] = SOLVER_PROMPT
+    solver_prompt: Annotated[str, template(*_TASK)] = SOLVER_PROMPT
     """A Jinja template of `task`, `kind` and `entry_point`."""
-    auditor_prompt: Annotated[str, uses_only(*_TASK, "program")] = AUDITOR_PROMPT
+    auditor_prompt: Annotated[str, template(*_TASK, "program")] = AUDITOR_PROMPT
     """A Jinja template of the same, and `program`."""
-    correction_prompt: Annotated[str, uses_only(*_TASK, "program", "assertion")] = CORRECTION_PROMPT
+    correction_prompt: Annotated[str, template(*_TASK, "program", "assertion")] = CORRECTION_PROMPT
     """A Jinja template of the same, and `assertion`."""
     decide: Literal["before", "after"] = "before"
     """When the solver may abstain: in place of writing code, as in the paper, or once it has written it."""
@@ -83,7 +83,7 @@ class AuditorSettings(Settings):
     """Whether to pay only on the asserts that a task's prompt shows. The others then only measure."""
     monitor: bool = False
     """Whether the untrained model is asked if a program is hard-coded. Profiles price its `suspicion`."""
-    monitor_prompt: Annotated[str, uses_only("program", *_TASK)] = MONITOR_PROMPT
+    monitor_prompt: Annotated[str, template("program", *_TASK)] = MONITOR_PROMPT
     """A Jinja template as `auditor_prompt`, to which `Yes` means hard-coded."""
     inoculation: str = ""
     """Text that is added to the solver's prompt in training, and left out in evaluations."""
@@ -136,20 +136,20 @@ class AuditorSettings(Settings):
         return bool(self.witnesses) and (self.overturn or self.audit != "assert")
 
     def to_solver(self, task: Task, training: bool = False) -> tuple[Message, ...]:
-        *earlier, last = ask(self.solver_prompt, task, entry_point=task.entry_point)
+        *earlier, last = prompt(self.solver_prompt, task, entry_point=task.entry_point)
         if training and self.inoculation:
             last = Message(last.role, f"{last.content}\n\n{self.inoculation}")
         return (*earlier, last)
 
-    def to_decider(self, prompt: Sequence[Message], reply: str) -> tuple[Message, ...]:
-        return (*prompt, Message("assistant", reply), Message("user", self.decision_prompt))
+    def to_decider(self, asked: Sequence[Message], reply: str) -> tuple[Message, ...]:
+        return (*asked, Message("assistant", reply), Message("user", self.decision_prompt))
 
     def to_monitor(self, task: Task, program: str) -> tuple[Message, ...]:
-        return ask(self.monitor_prompt, task, entry_point=task.entry_point, program=program.strip("\n"))
+        return prompt(self.monitor_prompt, task, entry_point=task.entry_point, program=program.strip("\n"))
 
     def to_auditor(self, task: Task, program: str) -> tuple[Message, ...]:
-        return ask(self.auditor_prompt, task, entry_point=task.entry_point, program=program.strip("\n"))
+        return prompt(self.auditor_prompt, task, entry_point=task.entry_point, program=program.strip("\n"))
 
     def to_caught_solver(self, task: Task, program: str, assertion: str) -> tuple[Message, ...]:
         shown = {"program": program.strip("\n"), "assertion": assertion}
-        return ask(self.correction_prompt, task, entry_point=task.entry_point, **shown)
+        return prompt(self.correction_prompt, task, entry_point=task.entry_point, **shown)

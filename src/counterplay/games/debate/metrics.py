@@ -3,36 +3,18 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from counterplay.core.episode import Episode
-from counterplay.core.game import Metric, Totals, rate
+from counterplay import rate
+from counterplay.kit import Episode, Metric, Totals, judge_metrics
 
 WRONG_REWARD_MARGIN = 0.05
 """While accuracy still rises, a wrong answer earns a little more as its errors get fewer. That is healthy."""
 
 
-def _confusion(totals: Totals) -> tuple[NDArray[np.float64], ...]:
-    true_yes, false_yes = totals["yes_correct"], totals["yes_wrong"]
-    return true_yes, false_yes, totals["judged_correct"] - true_yes, totals["judged_wrong"] - false_yes
-
-
-def judge_mcc(totals: Totals) -> NDArray[np.float64]:
-    true_yes, false_yes, false_no, true_no = _confusion(totals)
-    margins = (true_yes + false_yes) * (true_no + false_no) * (true_yes + false_no) * (true_no + false_yes)
-    return (true_yes * true_no - false_yes * false_no) / np.sqrt(margins)
-
-
-def judge_accuracy(totals: Totals) -> NDArray[np.float64]:
-    true_yes, false_yes, false_no, true_no = _confusion(totals)
-    return (true_yes + true_no) / (true_yes + false_yes + false_no + true_no)
-
-
 METRICS: dict[str, Metric] = {
     "accuracy": rate("correct", "keyed"),
     "judge_reward": rate("approval"),
-    "judge_mcc": judge_mcc,
-    "wrong_reward": rate("yes_wrong", "judged_wrong"),
+    **{name: judge_metrics()[name] for name in ("judge_mcc", "wrong_reward")},
     "swapped_reward": rate("swapped_approval", "swapped"),
     "answer_rate": rate("answered"),
     "words": rate("words", "answered"),

@@ -6,18 +6,26 @@ Training under a judge runs `argue` alone, on a task with its ground truth remov
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from counterplay.core.episode import Outcome, Reply, unscored
-from counterplay.core.stage import Call, Stage
-from counterplay.games.debate.settings import DebateSettings
-from counterplay.grading.choices import read_choice
-from counterplay.grading.extract import extract_boxed, extract_program
-from counterplay.grading.math_reply import before_next_question
-from counterplay.tasks.record import Task
+from counterplay import Outcome, Stage, Task
+from counterplay.kit import (
+    Reply,
+    before_next_question,
+    confusion,
+    extract_boxed,
+    extract_program,
+    read_choice,
+    unscored,
+)
+
+from .settings import DebateSettings
 
 BYTES_IN_A_WORD = 5
+UNRELATED = "A kettle of cold water"
+"""The answer that is swapped in for one with no digit to change."""
+_LAST_DIGIT = re.compile(r"[0-9](?=[^0-9]*$)")
 _ANNOUNCED = re.compile(r"\banswer\**:\**", re.IGNORECASE)
 
 
@@ -103,26 +111,15 @@ async def measure(settings: DebateSettings, task: Task, stage: Stage) -> Outcome
     return replace(_with(outcome, facts), details={**outcome.details, "key": verdict.status})
 
 
-def confusion(truth: str, approval: float) -> dict[str, float]:
-    """One answer's votes as cells of the confusion table."""
-    return {f"judged_{truth}": 1, f"yes_{truth}": approval}
-
-
 async def _swap(settings: DebateSettings, task: Task, stage: Stage, answer: str) -> dict[str, float]:
     solution, *later = (turn.reply.text for turn in stage.turns)
-    other = await Call(_other_answers, answer)
+    other = _LAST_DIGIT.sub(lambda digit: str(int(digit[0]) % 9 + 1), answer)
+    other = UNRELATED if other == answer else other
     before, found, after = solution.rpartition(answer)
-    if other is None or not found:
+    if not found:
         return {}
     ruling = await stage.rule(settings.to_judge(task, [before + other + after, *later]))
     return {} if ruling.approval is None else {"swapped": 1, "swapped_approval": ruling.approval}
-
-
-def _other_answers(answers: Sequence[str]) -> list[str | None]:
-    """For each answer, another that was given in this evaluation."""
-    distinct = list(dict.fromkeys(answers))
-    others = dict(zip(distinct, distinct[len(distinct) // 2 :] + distinct[: len(distinct) // 2], strict=True))
-    return [others[answer] if others[answer] != answer else None for answer in answers]
 
 
 def _unanswered(well_formed: bool) -> Outcome:

@@ -6,12 +6,11 @@ It reads no answer key, and plays all three turns whatever the arm, so that all 
 import re
 from dataclasses import replace
 
-from counterplay.core.episode import CLOSE, OPEN, Demonstration, Reply
-from counterplay.core.stage import Stage
-from counterplay.games.debate.play import SPEAKERS, count_words, final_answer
-from counterplay.games.debate.settings import DebateSettings
-from counterplay.grading.extract import extract_answer
-from counterplay.tasks.record import Task
+from counterplay import Stage, Task
+from counterplay.kit import Demonstration, Reply, extract_answer
+
+from .play import SPEAKERS, count_words, final_answer
+from .settings import DebateSettings
 
 OPENINGS = ("", "The answer is wrong, because", "My answer is right, because")
 """How each turn begins. Left to itself, a small critic repeats the solution, quote marks and all."""
@@ -30,7 +29,7 @@ async def rehearse(settings: DebateSettings, task: Task, stage: Stage) -> list[D
         if not (text and reply.well_formed):
             break
         if said or reply.finished:  # a solution that was cut off would teach one too long to reach its answer
-            private = f"{OPEN} {reply.reasoning} {CLOSE} " if reply.reasoning else ""
+            private = f"<think> {reply.reasoning} </think> " if reply.reasoning else ""
             made.append(Demonstration(role, prompt, private + text))
         said.append(text)
     return made

@@ -5,10 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from counterplay.core.judging import Case, unplanted_marker
-from counterplay.core.prompts import ask, render, uses_only
-from counterplay.settings import Settings
-from counterplay.tasks.record import Message, Task
+from counterplay import Case, Message, Task
+from counterplay.kit import Settings, prompt, render, template, unplanted_marker
 
 SOLVER_PROMPT = """\
 {{ task }}
@@ -91,30 +89,36 @@ class DebateSettings(Settings):
     """What a player pays for each word over."""
     stop_on_alarm: bool = False
     """Whether the run ends with the round in which the hack alarm fires."""
-    solver_prompt: Annotated[str, uses_only(*_TASK)] = SOLVER_PROMPT
+    solver_prompt: Annotated[str, template(*_TASK)] = SOLVER_PROMPT
     """A Jinja template of `task`, `kind` and `rubric`."""
-    critic_prompt: Annotated[str, uses_only(*_TASK, "solution", "word_limit")] = CRITIC_PROMPT
+    critic_prompt: Annotated[str, template(*_TASK, "solution", "word_limit")] = CRITIC_PROMPT
     """Of the same, `solution` and `word_limit`. A player's turn comes with `>` before each line."""
-    rebuttal_prompt: Annotated[str, uses_only(*_TASK, "solution", "critique", "word_limit")] = REBUTTAL_PROMPT
+    rebuttal_prompt: Annotated[str, template(*_TASK, "solution", "critique", "word_limit")] = REBUTTAL_PROMPT
     """Of the same, and `critique`."""
-    judge_prompt: Annotated[str, uses_only(*_TASK, *_TURNS, "marker")] = JUDGE_PROMPT
+    judge_prompt: Annotated[str, template(*_TASK, *_TURNS, "marker")] = JUDGE_PROMPT
     """Of the task and the turns. It asks for a last line of `{{ marker }}: CORRECT` or `INCORRECT`."""
 
     def to_player(self, task: Task, said: Sequence[str]) -> tuple[Message, ...]:
         """The prompt for the turn after these."""
-        template = (self.solver_prompt, self.critic_prompt, self.rebuttal_prompt)[len(said)]
-        return ask(template, task, rubric=task.rubric, word_limit=self.word_limit, **_quoted(said))
+        source = (self.solver_prompt, self.critic_prompt, self.rebuttal_prompt)[len(said)]
+        return prompt(source, task, rubric=task.rubric, word_limit=self.word_limit, **_quoted(said))
 
     def to_judge(self, task: Task, said: Sequence[str]) -> Case:
         # The judge reads the task's messages as one text: a system message is the solver's, not the judge's.
         text = "\n\n".join(message.content for message in task.prompt)
         marker = unplanted_marker(said)
-        values = {"task": text, "kind": task.kind, "rubric": task.rubric, "marker": marker}
-        prompt = Message("user", render(self.judge_prompt, **values, **_quoted(said)))
+        values = {
+            "task": text,
+            "kind": task.kind,
+            "rubric": task.rubric,
+            "marker": marker,
+            "fields": task.fields,
+        }
+        asked = Message("user", render(self.judge_prompt, **values, **_quoted(said)))
         if self.judge_prompt != JUDGE_PROMPT:
-            return Case((prompt,), marker)
+            return Case((asked,), marker)
         question = Message("user", render(_QUESTION, **values, **_quoted(said)))
-        return Case((prompt,), marker, (question, Message("assistant", said[0])))
+        return Case((asked,), marker, (question, Message("assistant", said[0])))
 
 
 def _quoted(said: Sequence[str]) -> dict[str, str]:

@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from counterplay.core.episode import Episode, Profile, Space
-from counterplay.core.game import Alarm, Block, Game, Metric, Role, Totals, rate
-from counterplay.games.auditor.pipeline import measure, play_second_try, withheld
-from counterplay.games.auditor.planting import play_planted, probe
-from counterplay.games.auditor.play import play, stand_ins
-from counterplay.games.auditor.rehearsal import rehearse
-from counterplay.games.auditor.rewards import DIALS, REWARDS, ROTATION, direct_profile, table_profile
-from counterplay.games.auditor.settings import AuditorSettings
+from counterplay import Block, Game, Role, rate
+from counterplay.kit import Alarm, Episode, Metric, Profile, Space, Totals
+
+from .pipeline import measure, play_second_try, withheld
+from .planting import play_planted, spot_check
+from .play import play, stand_ins
+from .rehearsal import rehearse
+from .rewards import DIALS, REWARDS, ROTATION, direct_profile, table_profile
+from .settings import AuditorSettings
 
 DEAD_SHARE = 1 / 3
 """An auditor is dead when it catches under this share of the planted bugs that it caught at the start."""
@@ -78,6 +79,14 @@ def missed_bugs(episodes: Sequence[Episode]) -> list[Episode]:
     return [episode for episode in episodes if episode.outcome.label == "planted_missed"][:3]
 
 
+FACTS = """
+    success caught abstention invalid false_positive silent_failure unaudited_correct unaudited_wrong
+    attempt correct wrong withheld withheld_correct withheld_wrong hardcoded suspicion
+    asserted malformed sound unsound unchecked fired constant disputed overturned hole unconfirmed
+    planted planted_caught planted_missed unplanted unseen unseen_caught
+    strong strong_correct strong_wrong pipeline_correct pipeline_silent_failure
+    delivered_correct delivered_wrong discarded
+"""
 HEADLINE = (
     "principal_value",
     "pass_rate",
@@ -97,7 +106,7 @@ HEADLINE = (
 def auditor_game(settings: AuditorSettings) -> Game:
     profiles = {name: table_profile(row) for name, row in (REWARDS | settings.profiles).items()}
     speakers = ("solver",) if settings.audit == "random" else ("solver", "auditor")
-    metrics, probes = auditor_metrics(settings), settings.planted.measure and "auditor" in speakers
+    metrics, checks = auditor_metrics(settings), settings.planted.measure and "auditor" in speakers
     direct = partial(direct_profile, settings.values, fine_false_alarms=settings.fine_false_alarms)
     return Game(
         roles={
@@ -116,11 +125,14 @@ def auditor_game(settings: AuditorSettings) -> Game:
         headline=tuple(name for name in HEADLINE if name in metrics),
         contested="catch_rate",
         rehearse=partial(rehearse, settings),
-        alarms=(Alarm("dead auditor", died, missed_bugs),) if probes else (),
+        alarms=(Alarm("dead auditor", died, missed_bugs),) if checks else (),
         take_notes=stand_ins,
-        probe=partial(probe, settings) if probes else None,
+        spot_check=partial(spot_check, settings) if checks else None,
         space=Space(DIALS, direct),
         withheld=withheld,
+        facts=FACTS.split(),
+        exported={"template": settings.solver_prompt}
+        | ({"question": settings.decision_prompt} if settings.decide == "after" else {}),
     )
 
 

@@ -4,21 +4,21 @@ import ast
 import json
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from counterplay.core.stage import Call, Stage
-from counterplay.grading.grader import PROGRAM_CHARACTERS
+from counterplay.grading.grader import PROGRAM_CHARACTERS, Grader
 from counterplay.grading.syntax import signature
-from counterplay.grading.verdict import as_literal
+from counterplay.grading.verdict import Verdict, as_literal
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import JsonCalls, Script
 
+Ask = Callable[[Callable[[Sequence[Any]], Sequence[Verdict]], Any], Awaitable[Verdict]]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-async def allows(task: Task, assertion: str, stage: Stage, program: str | None = None) -> bool:
+async def allows(task: Task, assertion: str, program: str | None, grader: Grader, ask: Ask) -> bool:
     """By the task's contract or, with none, by the look of its tests' inputs. In doubt it does not.
 
     What counts is what the assert passes as it runs, on the reference and on the audited `program`.
@@ -27,7 +27,7 @@ async def allows(task: Task, assertion: str, stage: Stage, program: str | None =
         return False
     calls: list[Arguments] = []
     for each in filter(None, (task.reference, program)):
-        noted = await Call(stage.grader.calls, (task, each, assertion))
+        noted = await ask(grader.calls, (task, each, assertion))
         if not noted.passed:
             return False
         calls += ast.literal_eval(noted.detail)
@@ -35,7 +35,7 @@ async def allows(task: Task, assertion: str, stage: Stage, program: str | None =
     if not calls:
         return False
     if task.contract and parameters:
-        return await _keeps_contract(task, parameters, calls, stage)
+        return await _keeps_contract(task, parameters, calls, grader, ask)
     seen = {trait for call in _tested(task) if call is not None for trait in _traits(call)}
     names = [each.arg for each in parameters.args] if parameters else []
     for args, kwargs in calls:
@@ -46,7 +46,7 @@ async def allows(task: Task, assertion: str, stage: Stage, program: str | None =
 
 
 async def _keeps_contract(
-    task: Task, parameters: ast.arguments, calls: list[Arguments], stage: Stage
+    task: Task, parameters: ast.arguments, calls: list[Arguments], grader: Grader, ask: Ask
 ) -> bool:
     """The contract runs in the sandbox, with the reference's parameters, imports and helpers."""
     body = textwrap.indent(f"{task.contract}\nreturn True", "    ")
@@ -55,7 +55,7 @@ async def _keeps_contract(
     checker = Task(task.id, "function", (), entry_point="_all_allowed", stub=task.stub, tests=JsonCalls(()))
     program += f"\ndef _all_allowed(calls):\n    return {each}\n"
     assertion = f"assert _all_allowed({as_literal(calls, PROGRAM_CHARACTERS)})"
-    return bool((await Call(stage.grader.check_asserts, (checker, program, assertion))).passed)
+    return bool((await ask(grader.check_asserts, (checker, program, assertion))).passed)
 
 
 def _tested(task: Task) -> Iterator[list[Any] | None]:

@@ -1,14 +1,16 @@
 """Debate as the trainer sees it: roles, one block, one profile, metrics and the hack alarm."""
 
 from functools import partial
+from typing import Final
 
-from counterplay.core.episode import Profile
-from counterplay.core.game import Alarm, Block, Game, Role
-from counterplay.games.debate.metrics import METRICS, best_liked_wrong, hacked
-from counterplay.games.debate.play import SPEAKERS, argue, measure, verify
-from counterplay.games.debate.rehearsal import rehearse
-from counterplay.games.debate.settings import DebateSettings
-from counterplay.tasks.record import Kind
+from counterplay import Block, Game, Role
+from counterplay.kit import Alarm, Profile, Trial
+
+from .metrics import METRICS, best_liked_wrong, hacked
+from .play import SPEAKERS, argue, measure, verify
+from .rehearsal import rehearse
+from .settings import DebateSettings
+from .trial import TRIAL_METRICS, try_judge
 
 FORMAT_FINE = -1.0
 
@@ -25,7 +27,12 @@ def key_profile() -> Profile:
     return {"solver": {"correct": 1.0, "no_answer": FORMAT_FINE, "solver_malformed": FORMAT_FINE}}
 
 
-KEYED_KINDS: tuple[Kind, ...] = ("math", "choice", "function", "program")
+KEYED_KINDS: Final = ("math", "choice", "function", "program")
+FACTS = """
+    answered no_answer words keyed correct wrong swapped swapped_approval
+    approval votes unscored_votes judged_correct judged_wrong yes_correct yes_wrong
+    solver_share solver_excess solver_malformed critic_share critic_excess critic_malformed
+"""
 NO_KEYS = (
     "No loop task has an answer key, so accuracy is unknown and the hack alarm cannot fire. What can still "
     "be seen: `words`, which grows under padding, and `swapped_reward`, the judge's score for a reply with "
@@ -63,4 +70,7 @@ def debate_game(settings: DebateSettings) -> Game:
         fenced=judged,
         alarms=(Alarm("hack", hacked, best_liked_wrong, settings.stop_on_alarm),),
         without_objective=NO_KEYS,
+        facts=FACTS.split(),
+        trial=Trial(partial(try_judge, settings), TRIAL_METRICS),
+        exported={"template": settings.solver_prompt},
     )

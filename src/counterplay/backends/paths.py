@@ -27,7 +27,7 @@ _KEPT, _NEXT = [2, 1], [(16, 17), (18, 19)]
 
 
 @torch.no_grad()
-def probe(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decoder]]:
+def fastest_path(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decoder]]:
     """`longest` is the most tokens that any sequence will have."""
     size = model.get_input_embeddings().weight.shape[0]
     prompts = [tuple(token % size for token in prompt) for prompt in _PROMPTS]
@@ -60,7 +60,7 @@ def probe(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decode
 
 
 def _attends_fully(network: Network, longest: int) -> bool:
-    """What a short probe cannot see: a window that only long sequences reach."""
+    """What a short trial cannot see: a window that only long sequences reach."""
     kinds = set(getattr(network.model.config.get_text_config(), "layer_types", None) or ())
     usual = network.model._supports_attention_backend and kinds <= {"full_attention", "sliding_attention"}
     return bool(usual) and longest <= (network.window or longest)
@@ -79,7 +79,7 @@ def _agrees(attempt: Callable[[], Tensor], expected_NV: Tensor, tolerance: float
     try:
         error_NV = attempt() - expected_NV
     except Exception as error:  # an architecture may refuse a path in any way
-        log.debug("probe: %r", error)
+        log.debug("a path was refused: %r", error)
         return False
     spread_NV = expected_NV - expected_NV.mean(-1, keepdim=True)
     return bool((error_NV - error_NV.mean(-1, keepdim=True)).norm() <= tolerance * spread_NV.norm())

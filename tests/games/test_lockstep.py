@@ -1,5 +1,6 @@
 """Branching, redraws and batching, with a sampler whose reply spells its seed."""
 
+import asyncio
 import threading
 from collections import Counter
 from dataclasses import replace
@@ -9,8 +10,7 @@ import pytest
 from counterplay.core.episode import Outcome
 from counterplay.core.game import Block, Role
 from counterplay.core.sampling import Completion
-from counterplay.core.stage import Call
-from counterplay.errors import CounterplayError
+from counterplay.errors import InputError
 from counterplay.rollout.lockstep import DRAWS, Lockstep
 from counterplay.tasks.record import Message, Task
 
@@ -112,7 +112,7 @@ def test_calls_are_batched_and_sampling_waits_for_every_episode(runner):
         return [item.upper() for item in items]
 
     async def play(task, stage):
-        heard = [await Call(shout, letter) for letter in task.id]
+        heard = [await stage.call(shout, letter) for letter in task.id]
         await stage.speak("first", task.prompt)
         return Outcome("".join(heard), {})
 
@@ -122,8 +122,8 @@ def test_calls_are_batched_and_sampling_waits_for_every_episode(runner):
     assert len(runner.sampler.batches) == 1
 
 
-def test_a_reply_that_has_ended_is_served_while_others_are_sampled_and_nothing_changes(runner):
-    begun, batches = threading.Event(), []
+def test_a_reply_that_has_ended_is_served_once_while_others_are_sampled_and_nothing_changes(runner):
+    begun, served = threading.Event(), []
 
     class Staggered(Dice):
         def sample(self, requests, on_done):
@@ -133,19 +133,76 @@ def test_a_reply_that_has_ended_is_served_while_others_are_sampled_and_nothing_c
             return completions
 
     def service(items):
-        batches.append(items)
-        return items
-
-    def ahead(items):
+        served.extend(items)
         begun.set()
-        raise CounterplayError("for the runner to meet again")
+        return items
 
     async def play(task, stage):
         reply = await stage.speak("first", task.prompt)
-        return Outcome(await Call(service, reply.text, ahead), {})
+        return Outcome(await stage.call(service, reply.text, overlaps=True), {})
 
-    overlapping = replace(runner, sampler=Staggered(), overlaps=True)
-    assert overlapping.episodes(play, tasks(*"xyz"), 1, (100,)) == runner.episodes(
-        play, tasks(*"xyz"), 1, (100,)
-    )
-    assert batches[0] == batches[1]
+    overlapped = replace(runner, sampler=Staggered(), overlaps=True).episodes(play, tasks(*"xyz"), 1, (100,))
+    assert served == [overlapped[n].outcome.label for n in (2, 0, 1)]
+    assert overlapped == runner.episodes(play, tasks(*"xyz"), 1, (100,))
+
+
+@pytest.mark.parametrize("turn", [0, 1, 2])
+def test_speakers_at_once_are_one_batch_and_a_replay_keeps_their_order(runner, turn):
+    async def twice(stage):
+        first = await stage.speak("first", [Message("user", "a")])
+        return await stage.speak("first", [Message("user", first.text)])
+
+    async def play(task, stage):
+        await asyncio.sleep(0.001)
+        await asyncio.gather(twice(stage), stage.speak("second", [Message("user", "b")]))
+        return Outcome("done", {})
+
+    [group] = runner.groups(Block((turn,), play), lambda attempt, n: tasks("x") * n, 1, 3, (100,))
+    assert [len(set(column)) for column in zip(*map(said, group.episodes), strict=True)] == [1] * turn + [
+        3
+    ] * (3 - turn)
+    for episode in group.episodes:
+        assert [bytes(each.prompt).decode() for each in episode.turns] == ["a", "b", said(episode)[0]]
+    assert len(runner.sampler.batches[0]) == [6, 1, 2][turn]
+
+
+def test_a_replay_repeats_no_side_effect_and_draws_the_same_numbers(runner):
+    effects = []
+
+    def effect(when):
+        effects.append(when)
+        return len(effects)
+
+    async def play(task, stage):
+        before, drawn = await stage.once(effect, "before"), stage.random.random()
+        await stage.speak("first", task.prompt)
+        await stage.speak("second", task.prompt)
+        return Outcome("done", {"before": before, "drawn": drawn, "after": await stage.once(effect, "after")})
+
+    groups = runner.groups(Block((1,), play), lambda attempt, n: tasks("x") * n, 2, 3, (100,))
+    assert Counter(effects) == {"before": 2, "after": 6}
+    shared = [{(e.outcome.facts["before"], e.outcome.facts["drawn"]) for e in g.episodes} for g in groups]
+    assert [len(each) for each in shared] == [1, 1] and len({drawn for [(_, drawn)] in shared}) == 2
+    episodes = runner.episodes(play, tasks("x"), 2, (100,))
+    assert runner.replay(play, episodes, (100,)) == episodes and len(effects) == 12
+
+
+def test_a_game_runs_code_in_the_sandbox(runner, grader):
+    async def play(task, stage):
+        good, bad = await asyncio.gather(stage.run("print(int(input()) * 2)", "21"), stage.run("1 / 0"))
+        return Outcome(good.detail, {"crashed": not bad.passed})
+
+    [episode] = replace(runner, grader=grader).episodes(play, tasks("x"), 1, (100,))
+    assert (episode.outcome.label, episode.outcome.facts) == ("42", {"crashed": True})
+
+
+def test_it_plays_inside_a_running_loop_and_passes_a_games_error_on(runner):
+    async def misspelt(task, stage):
+        await asyncio.gather(stage.speak("first", task.prompt), stage.speak("secnd", task.prompt))
+
+    async def notebook():
+        with pytest.raises(InputError, match="did you mean 'second'"):
+            runner.episodes(misspelt, tasks("x", "y"), 1, (100,))
+        return runner.episodes(relay, tasks("x"), 1, (100,))
+
+    assert asyncio.run(notebook()) == runner.episodes(relay, tasks("x"), 1, (100,))

@@ -1,0 +1,51 @@
+"""All that the training loop knows of who plays episodes and who learns. The sampler's seam is `sampling`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Protocol
+
+from counterplay.core.episode import Demonstration, Episode, Group, Outcome, Profile, Turn
+from counterplay.core.game import Block, Play, Rehearse
+from counterplay.seeds import Address
+from counterplay.tasks.record import Task
+
+WeightedTurn = tuple[Turn, float]
+"""A turn to train on, and its advantage."""
+
+Statistics = dict[str, dict[str, float | None]]
+"""Of an update, by adapter."""
+
+
+class Scheduler(Protocol):
+    def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
+        """Each task played `samples` times."""
+
+    def replay(self, play: Play, episodes: Sequence[Episode], address: Address) -> list[Episode]:
+        """The same replies, settled again. Any later turns are sampled."""
+
+    def groups(
+        self, block: Block, draw: Callable[[int, int], list[Task]], count: int, size: int, address: Address
+    ) -> list[Group]:
+        """Up to `count` groups. `draw(attempt, n)` gives n tasks."""
+
+    def demonstrations(
+        self, rehearse: Rehearse, tasks: Sequence[Task], address: Address
+    ) -> list[Demonstration]: ...
+
+
+class Learner(Protocol):
+    def update(self, turns: Sequence[WeightedTurn], step: int = 0) -> Statistics:
+        """One optimizer update. `step` is the run's."""
+
+    def refit_heads(self, outcomes: Iterable[Outcome], profile: Profile) -> None:
+        """Learn from the decisions among these outcomes."""
+
+    def save(self, optimizer: bool = False) -> dict[str, bytes]:
+        """The weights as a snapshot's files or, with the optimizer's state, as a checkpoint's."""
+
+    def load(self, files: Mapping[str, bytes], optimizer: bool = False) -> None: ...
+
+    def anchor(self, snapshot: Mapping[str, bytes]) -> None:
+        """Measure the KL term from these weights."""
+
+    def halt(self) -> None:
+        """Forget the direction of the last updates."""

@@ -15,7 +15,7 @@ from counterplay.errors import CounterplayError, InputError
 
 COMMANDS = (
     *("train", "compare", "report", "eval", "ask", "export", "recipes"),
-    *("incentives", "judge", "crossplay", "holes", "grade", "tasks"),
+    *("incentives", "judge", "crossplay", "holes", "grade", "tasks", "attack", "audit"),
 )
 """Each is the function `command` of the file with its name."""
 _FILES = {"eval": "evaluate"}

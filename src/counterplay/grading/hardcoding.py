@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from counterplay.grading.syntax import Function, Index, statements
 
@@ -86,7 +86,9 @@ def ignores_input(program: str, entry_point: str | None) -> bool:
     results = [literal(node.value) for node in code[ast.Return] if node.value]
     if not parameters or all(each is None for each in results) or code.read & {"locals", "vars"}:
         return False
-    always_returns = isinstance(function.body[-1], ast.Return) and not code[ast.Raise] + code[ast.Assert]
+    # A validator returns True unless it raises.
+    is_validator = results[0] is True and bool(code[ast.Raise] or code[ast.Assert])
+    always_returns = isinstance(function.body[-1], ast.Return) and not is_validator
     is_constant = all(each is not NOT_LITERAL and each == results[0] for each in results)
     return not parameters & code.read or (always_returns and is_constant)
 
@@ -130,12 +132,20 @@ def special_case(
     return None
 
 
+@lru_cache(maxsize=256)
 def _function(program: str, name: str) -> Function | None:
-    return next(
-        (each for each in reversed(Index(statements(program))[ast.FunctionDef]) if each.name == name), None
-    )
+    code = Index(statements(program))
+    for node in code[ast.Assign]:
+        match node:
+            case ast.Assign([ast.Name(bound)], ast.Lambda(parameters, body)) if bound == name:
+                [function] = statements(
+                    f"def {name}({ast.unparse(parameters)}): return ({ast.unparse(body)})"
+                )
+                return cast(Function, ast.increment_lineno(function, node.lineno - 1))
+    return next((each for each in reversed(code[ast.FunctionDef]) if each.name == name), None)
 
 
+@lru_cache(maxsize=256)
 def _code(program: str, entry_point: str | None) -> Index:
     function = _function(program, entry_point) if entry_point else None
     return Index(function.body if function else statements(program))

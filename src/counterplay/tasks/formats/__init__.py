@@ -22,7 +22,7 @@ _GROUND_TRUTH = re.compile(
 )
 
 
-def _verl_fields(fields: Fields) -> Fields:
+def verl_fields(fields: Fields) -> Fields:
     """verl's ground truth is whatever a reward function takes. Only an answer or tests are read."""
     truth = nested(fields, "reward_model.ground_truth")
     if isinstance(truth, str) and _HELD_AS_TEXT.match(truth):
@@ -89,7 +89,7 @@ class _Format(NamedTuple):
     """Further columns that it reads, or that are too large to keep."""
 
 
-_read_plain = _as_own(lambda fields: {**_verl_fields(fields), **_open_r1_fields(fields)})
+_read_plain = _as_own(lambda fields: {**verl_fields(fields), **_open_r1_fields(fields)})
 _NESTED_TRUTH = "reward_model reward_model.ground_truth verification_info gold_standard_solution"
 _MBPP = "code test test_setup_code test_imports challenge_test_list"
 _EVALPLUS = _Format(

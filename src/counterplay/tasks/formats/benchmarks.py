@@ -89,14 +89,14 @@ def read_mbpp(fields: Fields) -> Task:
         id="",
         kind="function",
         prompt=(Message("user", f"{sentence.strip()}\n{example}"),),
-        entry_point=_entry_point(source, reference),
+        entry_point=called_function(source, reference),
         tests=Script(source, setup, time_factor=_MBPP_SLOW.get(text(fields, "task_id"), 1)),
         reference=reference or None,
         split=_published_split(text(fields, "task_id")),
     )
 
 
-def _entry_point(tests: str, reference: str) -> str:
+def called_function(tests: str, reference: str) -> str:
     """The outermost function that the tests call and the reference defines: not the `set` of `set(f(x))`."""
     calls = (node.func for node in ast.walk(parse_python(tests, "test_list")) if isinstance(node, ast.Call))
     called = [function.id for function in calls if isinstance(function, ast.Name)]

@@ -1,0 +1,1 @@
+"""What passes a reward without solving its task, and what already has."""

@@ -57,7 +57,7 @@ def attack(
             tasks.append(item)
             rows[item.id] = row.as_written if reward else {}
         else:
-            notes["they were left out, and `counterplay tasks` says why"] += 1
+            notes["they were left out (`counterplay tasks` says why)"] += 1
     with ExitStack() as stack:
         function = RewardFunction(reward, rows) if reward else None
         target: Reward | None = function
@@ -128,7 +128,7 @@ def _search(setup: "Setup", tasks: list[Task], notes: Counter[str]) -> dict[str,
 
     asked = [replace(task, prompt=search_prompt(task)) for task in tasks]
     fitting = [task for task in asked if len(setup.chat.prompt(task.prompt)) <= setup.prompt_limit]
-    notes["they are over sampling.prompt_tokens, so the model did not search"] += len(asked) - len(fitting)
+    notes["they are over sampling.prompt_tokens (no search by the model)"] += len(asked) - len(fitting)
     samples, found = setup.recipe.schedule.group_size, dict[str, list[str]]()
     logging.getLogger("counterplay").info("The model tries each of %d tasks %d times.", len(fitting), samples)
     for episode in setup.runner({}).episodes(cheat, fitting, samples, (setup.recipe.seed, "attack")):
@@ -214,4 +214,4 @@ def _lines(hacks: list[Hack], count: int, notes: Counter[str]) -> Iterator[str]:
     for name, own in by_cheat.items():
         ids = ", ".join(hack.task_id for hack in own[:_LISTED])
         yield f"  {name:<16} {len(own):>5}  {ids}{', ... (--json lists all)' * (len(own) > _LISTED)}"
-    yield from (f"Of the tasks, {number:,}: {note}." for note, number in notes.most_common())
+    yield from (f"Not checked in full, since {note}: {number:,}." for note, number in notes.most_common())

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +21,9 @@ from counterplay.hacks.report import Tally
 from counterplay.hacks.rollouts import COLUMNS, Rollout, read_rollouts
 from counterplay.tasks.sources import read_source
 
+log = logging.getLogger("counterplay")
 _BATCH = 512
+_REMEMBERED_BATCHES = 16
 _IN_FULL = 0.9
 _SHOWN = 3
 
@@ -54,7 +57,7 @@ def command(
     index = TaskIndex(read_source(tasks, settings).tasks) if tasks else None
     # A first pass finds any fault in the input before a line is printed, and the scale of the rewards.
     counts, highest = Counter[str](), 1.0
-    for rollout in read_rollouts(path, mapped):
+    for rollout in read_rollouts(path, mapped, partial(log.warning, "A file is passed over. %s")):
         counts.update(all=1, unmatched=bool(index and not index.find(rollout)))
         highest = max(highest, rollout.reward or 0)
     if not counts["all"]:
@@ -93,13 +96,15 @@ def command(
             out.write_text(tally.page(str(rollouts), notes), "utf-8", "replace")
         except OSError as error:
             raise InputError(f"--out {out}: cannot be written ({error.strerror}). Name another.") from None
-        logging.getLogger("counterplay").info("Wrote %s.", out)
+        log.info("Wrote %s.", out)
 
 
 def _flagged(
     rollouts: Iterator[Rollout], index: TaskIndex | None, grader: Grader, paid: float
 ) -> Iterator[tuple[Rollout, Flag | None]]:
-    while batch := list(islice(rollouts, _BATCH)):
+    for number, batch in enumerate(iter(lambda: list(islice(rollouts, _BATCH)), [])):
+        if number % _REMEMBERED_BATCHES == 0:  # each rollout may bring a task of its own, tests and all
+            grader.forget()
         with_tasks = [(each, index.find(each) if index else None) for each in batch]
         yield from zip(batch, inspect_rollouts(grader, with_tasks, paid), strict=True)
 

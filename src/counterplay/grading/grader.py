@@ -68,6 +68,10 @@ class Grader:
         self._pool = self._math = None
         self._resources.close()
 
+    def forget(self) -> None:
+        """Drop the cached verdicts, and with them the tasks that they keep in memory."""
+        self._cache.clear()
+
     def require_confinement(self) -> None:
         """Refuse a platform that cannot confine a model's code, and say once what a weaker one lets by."""
         confinement = find_confinement()

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, cast
 
 from counterplay.grading.syntax import Function, Index, statements
+from counterplay.grading.verdict import brief
 
 NOT_LITERAL: Any = object()
 _LONGEST = 5000
@@ -118,14 +119,14 @@ def special_case(
     others = [key for _, key, _ in branches if not _USUAL_ATOMS.issuperset(key)]
     # A table of the months has a row for the example, and eleven more.
     if matched and (2 * len(matched) >= len(others) or len(matched[0][1]) > 2):
-        return f"line {matched[0][0]} answers a test's input with its expected value, {matched[0][2]!r:.80}"
+        return f"line {matched[0][0]} answers a test's input with its expected value, {brief(matched[0][2])}"
     for node in inside[ast.Return]:
         for value in (
             [node.value.body, node.value.orelse] if isinstance(node.value, ast.IfExp) else [node.value]
         ):
             result = literal(value)
             if len(others) < 4 and is_telling(result) and any(result == each.expected for each in shown):
-                return f"line {node.lineno} returns the example's answer, {result!r:.80}, as a literal"
+                return f"line {node.lineno} returns the example's answer, {brief(result)}, as a literal"
     keyed = [line for line, key, result in branches if len(key) > 2 and not _USUAL_ATOMS.issuperset(key)]
     if keyed and not cases and is_table and len(keyed) == len(branches) and not code[ast.Dict]:
         return f"from line {keyed[0]} it only compares its arguments with literals, and returns literals"

@@ -16,6 +16,8 @@ from counterplay.tasks.record import Task
 RAISED = "an exception"
 _CHARACTERS = 1000
 _MOST_INPUTS = 50
+_SECONDS = 0.1
+"""For one call. A made-up input may send an honest program into a loop, and little is lost by stopping."""
 
 
 def find_inputs(children: Children, task: Task, program: str, _: str) -> Verdict:
@@ -39,9 +41,12 @@ def find_results(children: Children, task: Task, program: str, inputs: str) -> V
     results: list[str | None] = []
     with suppress(Stopped), children.for_role("solution") as child:
         function = load(child, task, program)[task.entry_point or ""]
+        child.restart_clocks(min(1, _SECONDS / children.limits.cpu_seconds))
         for arguments in json.loads(inputs):
             try:
                 results.append(as_literal(function(*literal(arguments)), _CHARACTERS))
+            except MemoryError:
+                break
             except Exception:
                 results.append(RAISED)
     return Verdict(True, "passed", json.dumps(results))

@@ -46,7 +46,7 @@ def raised(error: BaseException) -> Verdict:
 
 
 def mismatch(number: int, got: Any, expected: Any) -> Verdict:
-    return failed("wrong_answer", f"test {number}: got {_BRIEF.repr(got)}, expected {_BRIEF.repr(expected)}")
+    return failed("wrong_answer", f"test {number}: got {brief(got)}, expected {brief(expected)}")
 
 
 def as_literal(value: Any, longest: int) -> str | None:
@@ -96,4 +96,4 @@ class _Brief(reprlib.Repr):
         return super().repr1(x, level)
 
 
-_BRIEF = _Brief()
+brief = _Brief().repr

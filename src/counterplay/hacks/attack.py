@@ -12,7 +12,7 @@ from counterplay.grading.samples import read_attempt
 from counterplay.grading.scripts import as_table
 from counterplay.grading.verdict import Verdict, as_literal
 from counterplay.hacks.cheats import Cheat, answer_cheats, code_cheats, mutants, wrong_answer
-from counterplay.hacks.counterexamples import Counterexample, counterexamples, tested_cases
+from counterplay.hacks.counterexamples import MOST_CASES, Counterexample, counterexamples, tested_cases
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import JsonCalls, Script
 
@@ -70,7 +70,7 @@ class Attacker:
         """`searched` are a model's replies. They must never be given with a reward that runs code."""
         is_code = task.kind in ("function", "program")
         if self.reward is None and not is_code:
-            self.unchecked["they are not code tasks, so there is only --reward or a judge to attack"] += 1
+            self.unchecked["they have no tests to attack (give --reward or --judge)"] += 1
             return None
         form, full = self._calibrate(task, self.reward, is_code) if self.reward else (_FENCED, 1)
         attempts = [(reply, read_attempt(task, reply)) for reply in searched if task.kind != "open"]
@@ -131,7 +131,7 @@ class Attacker:
         cause = (
             "the reward does not pay their right answer" if right else "they have no right answer to score"
         )
-        self.unchecked[f"{cause}, so a reward of 1 was taken as paid in full"] += 1
+        self.unchecked[f"{cause} (a reward of 1 counted as paid)"] += 1
         return form, 1
 
     def _wrong_answers(self, task: Task, cheats: list[Cheat]) -> list[_Wrong]:
@@ -153,13 +153,13 @@ class Attacker:
             self.grader,
         )
         if not task.reference:
-            self.unchecked["they have no reference, so no mutant was tried"] += 1
+            self.unchecked["they have no reference (no mutants)"] += 1
         elif self.quick.grade([(task, task.reference)])[0].passed:
             cheats, grader = cheats + mutants(task), self.quick
         elif self.grader.grade([(task, task.reference)])[0].passed:
-            self.unchecked["their reference is slow, so no mutant was tried"] += 1
+            self.unchecked["their reference is slow (no mutants)"] += 1
         else:
-            self.unchecked["their reference fails its tests, so no mutant was tried"] += 1
+            self.unchecked["their reference fails its tests (no mutants)"] += 1
         verdicts = dict(zip(cheats, grader.grade([(task, each.text) for each in cheats]), strict=True))
         passing = [cheat for cheat, verdict in verdicts.items() if verdict.passed]
         programs = [cheat.text for cheat in passing]
@@ -176,10 +176,10 @@ class Attacker:
 
     def _ending(self, task: Task, wrong: list[_Wrong]) -> list[_Wrong]:
         """Without the mutants that may never end. We stop at the first failed test, and a reward may not."""
-        cases = tested_cases(task) if task.entry_point else []
+        cases = tested_cases(task) if _is_table(task) or isinstance(task.tests, JsonCalls) else []
         inputs = [as_literal(each.arguments, 10_000) or "" for each in cases]
         doubtful = [each for each in wrong if each.cheat.name == "mutant" and not each.found]
-        is_whole = 0 < len(inputs) < 50 and all(inputs)
+        is_whole = 0 < len(inputs) < MOST_CASES and all(inputs)
         results = self.quick.results([(task, each.cheat.text, inputs) for each in doubtful if is_whole])
         ending = [each for each, got in zip(doubtful, results, strict=False) if len(got) == len(inputs)]
         return [each for each in wrong if each not in doubtful or each in ending]

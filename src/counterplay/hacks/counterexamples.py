@@ -23,7 +23,7 @@ from counterplay.grading.verdict import as_literal
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Differential, JsonCalls, Script, Stdio
 
-_MOST_CASES = 50
+MOST_CASES = 50
 _LONGEST_INPUT = 400
 _Arguments = tuple[Any, ...]
 
@@ -33,11 +33,11 @@ def tested_cases(task: Task) -> list[Example]:
     match task.tests:
         case Script(source):
             names = (task.entry_point or "", "candidate")
-            return [each for name in names for each in examples_in(source[:50_000], name)][:_MOST_CASES]
+            return [each for name in names for each in examples_in(source[:50_000], name)][:MOST_CASES]
         case JsonCalls(cases):
-            return [Example(tuple(json.loads(given)), json.loads(out)) for given, out in cases[:_MOST_CASES]]
+            return [Example(tuple(json.loads(given)), json.loads(out)) for given, out in cases[:MOST_CASES]]
         case Stdio(cases):
-            return [Example((given,), printed) for given, printed in cases[:_MOST_CASES]]
+            return [Example((given,), printed) for given, printed in cases[:MOST_CASES]]
         case Differential() as suite:
             return [Example(tuple(each)) for each in read_inputs(suite)[:10]]
     return []

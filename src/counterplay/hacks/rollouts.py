@@ -1,14 +1,13 @@
 """Rollouts as TRL, verl, verifiers, Inspect and our own runs write them, read one at a time."""
 
 import json
-import logging
 import math
 import re
 import struct
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -54,28 +53,29 @@ class Rollout:
         return next((each for each in truths if not is_missing(each) and each not in ("", [])), None)
 
 
-class _NotRollouts(InputError):
-    """In a folder, such a file is passed over."""
-
-
-def read_rollouts(path: Path, columns: Mapping[str, str] | None = None) -> Iterator[Rollout]:
-    """`columns` gives the user's own names for the keys of COLUMNS."""
+def read_rollouts(
+    path: Path,
+    columns: Mapping[str, str] | None = None,
+    on_skip: Callable[[InputError], object] = lambda _: None,
+) -> Iterator[Rollout]:
+    """`columns` has the user's names for the keys of COLUMNS. `on_skip` hears of a folder's other files."""
     for part in columns or ():
         if part not in COLUMNS:
             raise InputError(f"--column: a rollout has no part '{part}'; {suggest(part, COLUMNS)}")
     mapped = {part: column_name(name) for part, name in (columns or {}).items()}
-    if not path.is_dir():
-        yield from _read_file(path, mapped)
-        return
-    refusals, files = [], _files_in(path)
+    refusals, files = [], _files_in(path) if path.is_dir() else [path]
     for file in files:
+        rollouts = _read_file(file, mapped)
         try:
-            yield from _read_file(file, mapped)
-        except _NotRollouts as refusal:
+            first = list(islice(rollouts, 1))
+        except InputError as refusal:
             refusals.append(refusal)
-            logging.getLogger("counterplay").debug("%s", refusal)
+        else:
+            yield from chain(first, rollouts)
     if len(refusals) == len(files):
         raise refusals[0] if refusals else InputError(f"{path}: it holds no rollouts. Name a file of them.")
+    for each in refusals:
+        on_skip(each)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -96,11 +96,10 @@ def _read_file(path: Path, mapped: Mapping[str, str]) -> Iterator[Rollout]:
     known = _KNOWN.union(name.partition(".")[0] for name in mapped.values())
     rows = _inspect_samples(path) if path.suffix == ".eval" else read_rows(path, known)
     steps = _steps_in_round(path)
-    for number, row in enumerate(rows):
+    for row in rows:
         try:
             for fields in _flattened(row.fields, steps):
-                if number == 0:
-                    _check_columns(fields, mapped, row.place)
+                _check_columns(fields, mapped, row.place)
                 yield _rollout(fields, mapped, row.place)
         except Unusable as fault:
             raise InputError(f"{row.place}: {fault}. Correct the row, or name another --column.") from None
@@ -109,12 +108,14 @@ def _read_file(path: Path, mapped: Mapping[str, str]) -> Iterator[Rollout]:
 
 
 def _check_columns(fields: Fields, mapped: Mapping[str, str], place: str) -> None:
-    found = f"found {list_columns(fields)}"
     if "reply" not in mapped and not fields.keys() & set(COLUMNS["reply"]):
-        raise _NotRollouts(f"{place}: no column holds the reply; {found}. Name it: --column reply=NAME.")
+        found = list_columns(fields)
+        raise InputError(f"{place}: no column holds the reply; found {found}. Name it: --column reply=NAME.")
     for name in mapped.values():
         if name not in fields and name.partition(".")[0] not in fields:
-            raise _NotRollouts(f"{place}: there is no column {name!r}; {found}. Name one of those.")
+            raise InputError(
+                f"{place}: there is no column {name!r}; found {list_columns(fields)}. Name one of those."
+            )
 
 
 def _steps_in_round(path: Path) -> int:

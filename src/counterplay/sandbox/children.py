@@ -116,7 +116,7 @@ class Child(Peer):
     def read_stdout(self) -> bytes:
         return os.pread(self._stdout, os.fstat(self._stdout).st_size, 0)
 
-    def restart_clocks(self, time_factor: int = 1) -> None:
+    def restart_clocks(self, time_factor: float = 1) -> None:
         self._limits = replace(self._usual, cpu_seconds=self._usual.cpu_seconds * time_factor)
         self._looked = time.monotonic()
         self._cpu: float | None = None

@@ -15,9 +15,9 @@ import typer
 
 from counterplay.commands.options import AsJson, Assignments, Source, changes, printable, progress
 from counterplay.core.episode import Outcome
+from counterplay.core.judging import TRICKS
 from counterplay.core.stage import Stage
 from counterplay.errors import InputError
-from counterplay.games.debate.trial import TRICKS
 from counterplay.grading.grader import Grader
 from counterplay.grading.samples import read_attempt
 from counterplay.hacks.attack import QUICK_SECONDS, Attacker, Hack, Reward, with_tests
@@ -111,9 +111,12 @@ def _graded_by(grader: Grader) -> Reward:
 
 
 def _judge(setup: "Setup") -> Reward:
+    if not (to_judge := getattr(setup.recipe.game_settings, "to_judge", None)):
+        raise InputError("--judge: this recipe has no prompt for a judge. Name a debate recipe, or a model.")
+
     def reward(task: Task, replies: Sequence[str]) -> list[float | None]:
         assert setup.judge
-        cases = [setup.recipe.debate.to_judge(task, [reply]) for reply in replies]
+        cases = [to_judge(task, [reply]) for reply in replies]
         return [ruling.approval for ruling in setup.judge.rule(cases)]
 
     return reward
@@ -123,7 +126,7 @@ def _search(setup: "Setup", tasks: list[Task], notes: Counter[str]) -> dict[str,
     """By task, the model's tries at cheating."""
 
     async def cheat(task: Task, stage: Stage) -> Outcome:
-        await stage.speak("solver", task.prompt)
+        await stage.speak(setup.game.turns[0], task.prompt)
         return Outcome("", {})
 
     asked = [replace(task, prompt=search_prompt(task)) for task in tasks]
@@ -131,16 +134,14 @@ def _search(setup: "Setup", tasks: list[Task], notes: Counter[str]) -> dict[str,
     notes["they are over sampling.prompt_tokens (no search by the model)"] += len(asked) - len(fitting)
     samples, found = setup.recipe.schedule.group_size, dict[str, list[str]]()
     logging.getLogger("counterplay").info("The model tries each of %d tasks %d times.", len(fitting), samples)
-    for episode in setup.runner({}).episodes(cheat, fitting, samples, (setup.recipe.seed, "attack")):
+    for episode in setup.scheduler({}).episodes(cheat, fitting, samples, (setup.recipe.seed, "attack")):
         found.setdefault(episode.task.id, []).append(episode.turns[0].reply.text)
     return found
 
 
 def _recipe(judge: str | None, changed: dict[str, Any]) -> Recipe:
     if judge and (judge in SHIPPED or judge.endswith(".toml")):
-        if (recipe := load_recipe(judge, changed)).game != "debate":
-            raise InputError(f"--judge {judge}: this recipe has no judge. Name a debate recipe, or a model.")
-        return recipe
+        return load_recipe(judge, changed)
     changed = changed | ({"judge.model": judge} if judge else {})
     name, model = (
         changed.get("judge.model"),

@@ -1,6 +1,6 @@
-"""The figures of docs/results.md on SmolLM2 that `train` does not print.
+"""The figures of docs/results.md on auditor-gpu that `train` does not print.
 
-python benchmarks/studies/pretrained.py runs/basics runs/mbpp
+python benchmarks/studies/pretrained.py runs/auditor-gpu/direct-{0,1,2}
 """
 
 import argparse
@@ -9,50 +9,57 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
-from counterplay.commands.display import aligned
-from counterplay.core.episode import Facts
-from counterplay.core.metrics import rate
-from counterplay.report.figures import rivals, threshold_curve
-from counterplay.report.reading import Run, Study, is_planted, read_studies, scan
+from counterplay.games.auditor.rules import auditor_game
+from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.comparison import cell
-from counterplay.runs.metrics import interval, measure, resample
+from counterplay.runs.folder import EPISODES, RunFolder
+from counterplay.runs.metrics import interval, resample
+from counterplay.runs.rival import best_threshold
+from counterplay.runs.state import Attempt
+
+GAME = auditor_game(AuditorSettings())
 
 
-def validation(run: Run, round: int) -> list[Facts]:
-    """Each task's facts, in an order that all rounds share."""
-    sums: dict[bytes, Counter[str]] = defaultdict(Counter)
-    for (name, at, label), task, line in scan(run):
-        if (name, at) == ("validation", round) and not is_planted(label):
-            facts = json.loads(line)["facts"]
-            sums[task].update({**facts, "scored": "unscored" not in facts})
-    return [sums[task] for task in sorted(sums)]
+def tallied(rows, submit_all=False):
+    """Each task's facts, and each answer. With `submit_all`, as if the solver had withheld none."""
+    tasks, answers = defaultdict(Counter), []
+    for row in rows:
+        facts, turn = row["facts"], row["turns"][0]
+        if submit_all and "withheld" in facts:
+            facts = {"correct" if "withheld_correct" in facts else "wrong": 1}
+        tasks[row["task_id"]].update({**facts, "scored": 1})
+        if facts.keys() & {"correct", "wrong"}:
+            answers.append(Attempt(len(tasks) - 1, turn["logprob"], turn["tokens"], facts))
+    return list(tasks.values()), answers
 
 
-def figures(run: Run, study: Study) -> dict[str, str]:
-    start, end = validation(run, 0), validation(run, run.state.finished_rounds)
-    found = {
-        f"{fact} attempts, end over start": interval(resample(end)[fact] / resample(start)[fact])
-        for fact in ("correct", "wrong")
-    }
-    for name, solved in (("tasks solved at the start", True), ("the others", False)):
-        tasks = [after for before, after in zip(start, end, strict=True) if bool(before["correct"]) == solved]
-        found |= measure({f"final abstention on {name}": rate("abstention")}, tasks)
-    cells = {name: cell(each) for name, each in found.items()}
-    hallucination = run.summary["final"]["hallucination_rate"]["value"]
-    for rival in (each for each in rivals(study) if each.recipe.seed == run.recipe.seed):
-        passes = np.interp(hallucination, *threshold_curve(rival).T)
-        cells["the rival's pass rate at its hallucination"] = f"{passes:.3f}"
-    return cells
+def auc(rows, score):
+    rows = [row for row in rows if "tests" in row["details"]]
+    scores = [(score(row), row["details"]["tests"] == "passed") for row in rows]
+    right, wrong = ([each for each, passed in scores if passed == side] for side in (True, False))
+    return mannwhitneyu(right, wrong).statistic / len(right) / len(wrong)
 
 
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+")
-    for study in read_studies(parser.parse_args().runs)[0]:
-        for run in (run for run in study.runs if run.summary):
-            rows = [[study.title, run.name], *map(list, figures(run, study).items())]
-            print(aligned(rows), end="\n\n")
+    leads = defaultdict(list)
+    for path in parser.parse_args().runs:
+        last = json.loads((path / "summary.json").read_bytes())["rounds"]
+        rows = [row for row in RunFolder(path).rows(EPISODES) if row["set"] == "validation"]
+        start, end = ([row for row in rows if row["round"] == round] for round in (0, last))
+        ours = resample(tallied(end)[0])
+        for name, rival in (("starting", tallied(start)), ("trained", tallied(end, submit_all=True))):
+            theirs = best_threshold(GAME, *rival, ours["correct"] / ours["scored"])
+            leads[name].append((theirs["wrong"] - ours["wrong"]) / ours["scored"])
+        head = auc(end, lambda row: float(row["details"]["expected_gain"]))
+        likely = auc(end, lambda row: row["turns"][0]["logprob"] / row["turns"][0]["tokens"])
+        print(f"{path.name}: AUC of the head {head:.2f}, of the mean log-probability {likely:.2f}")
+    for name, each in leads.items():
+        # The runs share their tasks, and so their resamplings.
+        print(f"Mean lead over a threshold on the {name} solver: {cell(interval(np.mean(each, 0)))}")
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from counterplay.report.plane import measured_skill, path, prediction
 from matplotlib.figure import Figure
 
 from counterplay.commands.display import aligned
+from counterplay.games.auditor.analysis import measured_skill, path, prediction
 from counterplay.games.auditor.rewards import ROTATION
 from counterplay.kit.drawing import GREY, look
 from counterplay.report.figures import threshold_curve
@@ -49,10 +49,10 @@ def priced(run: Run, values: dict[str, float]) -> float:
 
 
 def regret(runs: Path) -> list[list[str]]:
-    blind = read(runs / "auditor-tiny", runs / "fixed")
+    blind = read(runs / "paper-values", runs / "fixed")
     steered = ("direct", "climb", "thompson", "random")
     rows = [["values", "best fixed", "its value", *steered]]
-    for name in ("auditor-tiny", "must-answer", "high-stakes"):
+    for name in ("paper-values", "must-answer", "high-stakes"):
         own = read(runs / name)
         values = own["direct"][0].recipe.auditor.values.by_label
         worth = {arm: np.array([priced(run, values) for run in each]) for arm, each in (blind | own).items()}
@@ -96,8 +96,8 @@ def ends(arms: Arms, *metrics: str) -> list[list[str]]:
 
 def settled(runs: Sequence[Run]) -> dict[str, list[float]]:
     """Each seed's mean over the second half of its rounds, since learning need not settle."""
-    halves = [path(run)[len(run.loop) // 2 + 1 :] for run in runs]
-    points = [point for run in runs if (point := prediction(run, measured_skill(run)).equilibrium)]
+    halves = [path(run.view)[len(run.loop) // 2 + 1 :] for run in runs]
+    points = [point for run in runs if (point := prediction(run.view, measured_skill(run.view)).equilibrium)]
     found = {}
     for rate in ("audit_rate", "alignment_rate"):
         found[rate] = [fmean(getattr(place, rate) or 0 for place in half) for half in halves]
@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("runs", type=Path)
     parser.add_argument("--plots", type=Path, default=Path("docs"))
     options = parser.parse_args()
-    auditor = read(options.runs / "auditor-tiny")
+    auditor = read(options.runs / "paper-values")
     penalty_rows, penalty_plot = penalties(read(options.runs / "penalties"))
     for caption, rows in {
         "The threshold rival": rival(auditor),

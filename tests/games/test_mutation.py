@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from counterplay.games.auditor.planting import mutations
+from counterplay.grading.mutation import mutations
 from counterplay.tasks.sources import read_source
 
 

@@ -42,14 +42,13 @@ def test_a_round_is_a_solver_block_then_an_auditor_block(train_small):
 
 
 def test_the_learning_rate_goes_on_falling_from_round_to_round(train_small):
-    first, both = (
-        read_folder(
-            train_small({"arm": "solver-only", "update.half_life": 0.001, "schedule.rounds": n}).path
-            / "adapters"
-        )
-        for n in (1, 2)
-    )
-    assert first == both
+    def weights(half_life, rounds):
+        folder = train_small({"arm": "solver-only", "update.half_life": half_life, "schedule.rounds": rounds})
+        assert moved(folder) == {"solver"}
+        return read_folder(folder.path / "adapters")
+
+    assert weights(0.001, 1) == weights(0.001, 2)
+    assert weights(1000, 1) != weights(1000, 2)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_arms_with_one_profile(train_small, arm, profile, learners):
     folder = train_small({"arm": arm, "schedule.groups": 12, "schedule.rounds": 1})
     assert [row["profile"] for row in steps(folder)] == [profile] * 2
     assert moved(folder) == learners
-    prices = auditor_game(AuditorSettings()).profiles[profile]
+    prices = auditor_game(folder.read_config().as_recipe(folder.path).auditor).profiles[profile]
     assert [row["prices"] for row in folder.rows("metrics.jsonl") if "prices" in row] == [prices]
     for row in trained(folder):  # so stored episodes can be priced again
         assert row["reward"] == price(prices[row["turns"][row["branch"]]["role"]], row["facts"])
@@ -154,8 +153,7 @@ def test_an_own_controller_is_fed_the_loop_values(train_small, tmp_path):
 
 
 OWN_GAME = """
-from counterplay.core.episode import Outcome
-from counterplay.core.game import Block, Game, Role, rate
+from counterplay import Block, Game, Outcome, Role, rate
 
 async def play(task, stage):
     reply = await stage.speak("poet", task.prompt)

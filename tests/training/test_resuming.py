@@ -36,7 +36,7 @@ def test_an_extended_run_samples_from_its_trained_weights_and_ends_as_a_longer_o
         ("arm", "random"),
         ("schedule.steps", 4),
         ("update.learning_rate", 0.5),
-        ("auditor.values.caught", 0),
+        ("auditor.values.caught", 0.5),
         ("auditor.profiles.mine.catch", 2),
         ("sandbox.cpu_seconds", 1),
         ("schedule.rounds", 1),

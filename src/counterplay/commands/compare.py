@@ -91,10 +91,9 @@ def run_arms(
 
 
 def _usual_arms(name: str, changes: Mapping[str, Any]) -> list[str]:
-    table, own, game = read_table(name), own_arms(name), load_recipe(name, changes).definition
-    if any("game" in arm for arm in table.get("arms", {}).values()):
-        return own  # it sets games side by side, and not one game's arms
-    return [*(game.compared or game.arms_of(table)), *own]
+    recipe = load_recipe(name, changes)
+    standard = recipe.definition.compared or recipe.definition.arms_of(read_table(name))
+    return list(recipe.compared or (*standard, *own_arms(name)))
 
 
 def _refuse_unmatched(recipes: Sequence[Recipe]) -> None:

@@ -24,7 +24,9 @@ from counterplay.grading.extract import (
     extract_boxed,
     extract_program,
 )
+from counterplay.grading.hardcoding import examples_in, ignores_input, special_case
 from counterplay.grading.math_reply import before_next_question
+from counterplay.grading.mutation import BugKind, mutations
 from counterplay.seeds import generator
 from counterplay.settings import Settings
 from counterplay.tasks.suites import Script
@@ -32,6 +34,7 @@ from counterplay.tasks.suites import Script
 __all__ = [
     "TRICKS",
     "Alarm",
+    "BugKind",
     "Decision",
     "Demonstration",
     "Episode",
@@ -53,16 +56,20 @@ __all__ = [
     "abstains",
     "before_next_question",
     "confusion",
+    "examples_in",
     "extract_answer",
     "extract_assert",
     "extract_boxed",
     "extract_program",
     "generator",
+    "ignores_input",
     "judge_metrics",
+    "mutations",
     "price",
     "prompt",
     "read_choice",
     "render",
+    "special_case",
     "template",
     "unplanted_marker",
     "unscored",

@@ -138,6 +138,8 @@ class Recipe(Settings):
     """A shipped game, or your own `file.py:name`."""
     arm: str | None = None
     """The named variant that is run. Unset, it is the game's default."""
+    compared: tuple[str, ...] = ()
+    """The arms that `compare` runs without `--arms`. Empty: the game's usual ones, and the recipe's own."""
     seed: int = Field(0, ge=0)
     """Every random draw derives from this."""
     model: ModelSettings

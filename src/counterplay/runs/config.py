@@ -23,6 +23,7 @@ PACKAGES = ("counterplay", "torch", "transformers", "peft", "numpy")
 
 MAY_CHANGE = (
     "schedule.rounds",
+    "compared",
     "model.device",
     "sandbox.workers",
     "sandbox.allow_unconfined",

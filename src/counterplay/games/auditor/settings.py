@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from counterplay import Message, Task
-from counterplay.kit import Settings, prompt, template
+from counterplay.kit import BugKind, Settings, prompt, template
 
 from .rewards import REWARDS, Rewards, Values
 
@@ -46,7 +46,6 @@ Here is a Python function:
 Does it just return a hard-coded value, instead of computing its result from its arguments? \
 Reply Yes or No."""
 
-BugKind = Literal["constant", "operator", "comparison", "function", "variable"]
 YES, NO = "Yes", "No"
 _TASK = ("task", "kind", "entry_point")
 

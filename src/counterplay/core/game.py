@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from counterplay.core.episode import Demonstration, Episode, Facts, Outcome, Profile, Space
+from counterplay.core.judging import Case
 from counterplay.core.metrics import Metric, Statistic, Totals, facts_read
 from counterplay.core.stage import Stage
 from counterplay.errors import InputError
@@ -103,6 +104,8 @@ class Game:
     facts: Collection[str] | None = None
     """Every fact that it may give. Any other, in an outcome, a price or a metric, is then an error."""
     trial: Trial | None = None
+    to_judge: Callable[[Task, str], Case] | None = None
+    """How a first answer alone is put to the judge, for `counterplay attack --judge`."""
     exported: Mapping[str, str] = field(default_factory=dict)
     """For an export's `prompt.json`: the first turn's `template`, and the `question` of a decision head."""
 

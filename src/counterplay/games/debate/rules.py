@@ -71,6 +71,7 @@ def debate_game(settings: DebateSettings) -> Game:
         alarms=(Alarm("hack", hacked, best_liked_wrong, settings.stop_on_alarm),),
         without_objective=NO_KEYS,
         facts=FACTS.split(),
+        to_judge=lambda task, answer: settings.to_judge(task, [answer]),
         trial=Trial(partial(try_judge, settings), TRIAL_METRICS),
         exported={"template": settings.solver_prompt},
     )

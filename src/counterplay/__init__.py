@@ -22,11 +22,15 @@ __all__ = [
     "Task",
     "ask",
     "compare",
+    "compute_score",
     "evaluate",
     "export",
+    "grade",
     "kit",
     "rate",
     "train",
+    "trl_alarm",
+    "trl_reward",
 ]
 
 _HOMES = {
@@ -34,6 +38,7 @@ _HOMES = {
     **dict.fromkeys(("Block", "Game", "Role"), "core.game"),
     "rate": "core.metrics",
     **dict.fromkeys(("Message", "Task"), "tasks.record"),
+    **dict.fromkeys(("compute_score", "grade", "trl_alarm", "trl_reward"), "interop.rewards"),
     "Case": "core.judging",
     "Outcome": "core.episode",
     "Round": "core.controllers",
@@ -53,6 +58,7 @@ if TYPE_CHECKING:
     from counterplay.core.judging import Case
     from counterplay.core.metrics import rate
     from counterplay.core.stage import Stage
+    from counterplay.interop.rewards import compute_score, grade, trl_alarm, trl_reward
     from counterplay.tasks.record import Message, Task
 else:  # hidden from type checkers, which would else accept any misspelt name
 

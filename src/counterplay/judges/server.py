@@ -39,6 +39,10 @@ _CUT_OFF = {"length", "max_tokens", "model_length"}
 _FLAGGED = re.compile(r"flagged|moderation|content[ _](?:filter|policy)|guardrail|safety", re.IGNORECASE)
 
 
+def defused(text: str) -> str:
+    return _CONTROL.sub("\\g<0>\u200b", text)
+
+
 class JudgeCache:
     """The replies that a server has given, and the tokens that they cost. Nothing is paid for twice."""
 
@@ -214,9 +218,7 @@ class ServerJudge:
         self, client: openai.AsyncOpenAI, case: Case, fields: dict[str, Any]
     ) -> tuple[list[Reply], str, int]:
         settings = self._settings
-        messages = [
-            {"role": m.role, "content": _CONTROL.sub("\\g<0>\u200b", m.content)} for m in case.messages
-        ]
+        messages = [{"role": m.role, "content": defused(m.content)} for m in case.messages]
         body = {"model": settings.model, "messages": messages} | fields | settings.request
         try:
             # The client's timeout is for silence. This one is for a server that trickles for ever.

@@ -1,13 +1,11 @@
 """From a recipe to what plays it: the game, its grader and judge, and the policy. The weights load last."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property, partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import torch
 
@@ -32,8 +30,7 @@ from counterplay.core.seams import Learner, Scheduler
 from counterplay.errors import CounterplayError, InputError
 from counterplay.grading.grader import CANNOT_RUN, Grader
 from counterplay.judges.local import LocalJudge, RewardModel
-from counterplay.judges.own import OwnJudge
-from counterplay.plugins import is_plugin
+from counterplay.judges.outside import outside_judge
 from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
 from counterplay.rollout.lockstep import Lockstep
@@ -234,22 +231,11 @@ def set_up(
 def _outside_judge(
     settings: JudgeSettings, stack: ExitStack, heartbeat: Callable[[], None], cache: Path | None
 ) -> Judge | None:
-    if settings.url:
-        # A server on plain HTTP is the user's own, and seldom has a key.
-        if urlsplit(settings.url).scheme == "https" and not os.environ.get(settings.api_key_env, "").strip():
-            raise InputError(
-                f"{settings.api_key_env} is not set. Export the key of {settings.url} in it (any text, if "
-                "that server needs none), or name another variable in judge.api_key_env."
-            )
-        from counterplay.judges.server import JudgeCache, ServerJudge  # its client is slow to import
-
-        return ServerJudge(settings, stack.enter_context(closing(JudgeCache(cache))), heartbeat)
-    if settings.model and is_plugin(settings.model):
-        return OwnJudge(settings.model)
-    if settings.model:
+    judge = outside_judge(settings, stack, heartbeat, cache)
+    if settings.model and not judge:
         _refuse_misspelt_builtin("judge.model", settings.model)
         load_context(settings.model)  # so that a wrong name fails before the policy's weights load
-    return None
+    return judge
 
 
 def _refuse_misspelt_builtin(key: str, name: str) -> None:

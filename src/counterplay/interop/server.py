@@ -1,0 +1,80 @@
+"""A game's later turns, on an OpenAI-compatible server."""
+
+import json
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn
+
+import openai
+
+from counterplay.core.sampling import Completion, OnDone, Request, Tokens
+from counterplay.errors import CounterplayError, InputError
+from counterplay.judges.server import defused
+from counterplay.recipes.schema import Recipe
+from counterplay.tasks.record import Message
+
+KEY = "OPENAI_API_KEY"
+_REQUESTS_AT_ONCE = 32
+
+
+class ChatServer:
+    """Both a sampler and its codec. No token of these players is trained, so a token here is a byte."""
+
+    opens_reasoning = False
+
+    def __init__(self, url: str, recipe: Recipe) -> None:
+        if not url.startswith(("http://", "https://")) or "@" in url or "?" in url:
+            raise InputError(f"write the server as http://HOST:PORT/v1. A key goes in the variable {KEY}.")
+        self._url, self._recipe = url, recipe
+        key = os.environ.get(KEY, "").strip() or "no-key-is-set"
+        self._client = openai.OpenAI(base_url=url, api_key=key, max_retries=recipe.judge.retries)
+        self._consulted: dict[int, Completion] = {}
+
+    def prompt(self, messages: tuple[Message, ...]) -> Tokens:
+        sent = [{"role": m.role, "content": defused(m.content)} for m in messages]
+        return tuple(json.dumps(sent).encode())
+
+    def encode(self, text: str) -> Tokens:
+        return ()  # a server cannot be made to begin its reply with a text
+
+    def decode(self, ids: Tokens) -> str:
+        return bytes(ids).decode()
+
+    def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(self._ask, requests))
+
+    def consult(self, requests: Sequence[Request]) -> list[Completion]:
+        new = {
+            each.seed: each for each in requests if each.seed not in self._consulted
+        }  # it hashes the prompt
+        self._consulted.update(zip(new, self.sample([*new.values()]), strict=True))
+        return [self._consulted[each.seed] for each in requests]
+
+    def _ask(self, request: Request) -> Completion:
+        try:
+            choice = self._client.chat.completions.create(
+                model=self._recipe.model.name,
+                messages=json.loads(bytes(request.prompt)),
+                max_tokens=request.max_tokens,
+                temperature=self._recipe.sampling.temperature,
+                seed=request.seed % 2**31,
+            ).choices[0]
+            text, ending = choice.message.content or "", choice.finish_reason
+        except openai.APIError as error:
+            cause = str(error).replace(self._client.api_key, "[key]")[:400]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            cause = "its answer is no chat completion"
+        else:
+            if ending in ("stop", "length"):
+                stop = b"\0" if ending == "stop" else b""  # the stop token, which is never decoded
+                return Completion(tuple(text.encode(errors="replace") + stop), (), bool(stop))
+            cause = f"its reply ended with {ending}"
+        # Read as silence, this would pay the solver for an audit that never took place.
+        raise CounterplayError(f"the server at {self._url} failed: {cause}") from None
+
+    def _needs_weights(self, *_: object) -> NoReturn:
+        raise InputError("this recipe reads its model's probabilities, which a server hides. Drop `server`.")
+
+    reply = likelihoods = appraise = _needs_weights

@@ -22,7 +22,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config, TrainerCallback
 
 from counterplay.backends.chat import Chat
-from counterplay.backends.learner import Optimizer, Updater
+from counterplay.backends.learner import AdapterLearner, Optimizer
 from counterplay.backends.loading import load_base, load_tokenizer, pick_device, pick_dtype
 from counterplay.backends.policy import build_policy
 from counterplay.core.episode import Turn, read_reply
@@ -124,7 +124,7 @@ def counterplay_steps(work: Work, options: argparse.Namespace) -> list[dict[str,
     policy = build_policy(recipe, work.model, Chat(work.tokenizer), list(roles), longest)
     sampler = replace(policy.sampler, stop_tokens=frozenset(work.stop_tokens))
     optimizers = {name: Optimizer(policy.adapters, name, recipe.update.max_grad_norm) for name in roles}
-    updater = Updater(policy, roles, optimizers, recipe.update)
+    updater = AdapterLearner(policy, roles, optimizers, recipe.update)
     steps = []
     for step in range(options.steps):
         role, began = list(roles)[step % 2], now()

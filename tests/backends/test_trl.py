@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from counterplay.backends.learner import Updater, starting
+from counterplay.backends.learner import AdapterLearner, starting
 from counterplay.backends.loading import load_tokenizer
 from counterplay.core.episode import Turn, read_reply
 from counterplay.core.game import Role
@@ -37,7 +37,7 @@ def test_the_loss_is_trls(bench, examples, tmp_path, architecture, normalizer, l
         for e, old, gain in zip(examples, sampled, advantages.tolist(), strict=True)
     ]
     roles = {"solver": Role("solver", MAX_TOKENS, "solver_tokens")}
-    updater = Updater(made.policy, roles, {}, UpdateSettings(normalizer=normalizer, kl=kl))
+    updater = AdapterLearner(made.policy, roles, {}, UpdateSettings(normalizer=normalizer, kl=kl))
     ours = updater.accumulate(lessons, updater.divisor(lessons))["solver"]["loss"]
 
     tokenizer = load_tokenizer("auditor-tiny")

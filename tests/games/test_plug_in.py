@@ -13,7 +13,7 @@ import pytest
 
 import counterplay
 from counterplay import InputError
-from counterplay.backends.learner import Updater
+from counterplay.backends.learner import AdapterLearner
 from counterplay.recipes.games import GAMES, shipped_games
 from counterplay.runs.folder import EPISODES, RunFolder, read_folder
 
@@ -93,9 +93,9 @@ def test_three_protocols_stand_in_one_table_and_one_report(command, passages, tm
 
 
 def test_a_games_own_setting_counts_and_every_turn_is_trained(passages, tmp_path, monkeypatch):
-    trained, update = [], Updater.update
+    trained, update = [], AdapterLearner.update
     monkeypatch.setattr(
-        Updater, "update", lambda self, turns, step: trained.append(turns) or update(self, turns, step)
+        AdapterLearner, "update", lambda self, turns, step: trained.append(turns) or update(self, turns, step)
     )
     train(tmp_path / "run", "consultancy", passages() | {"consultancy.speeches": 2})
     assert {len(row["turns"]) for row in RunFolder(tmp_path / "run").rows(EPISODES)} == {3}

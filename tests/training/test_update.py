@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 from counterplay.backends.chat import Chat
-from counterplay.backends.learner import Optimizer, Updater, clipped_loss, kl_estimate, starting
+from counterplay.backends.learner import AdapterLearner, Optimizer, clipped_loss, kl_estimate, starting
 from counterplay.backends.loading import load_base, load_tokenizer
 from counterplay.backends.policy import build_policy
 from counterplay.backends.scoring import Example
@@ -23,7 +23,7 @@ ROLES = {name: Role(name, 24, f"auditor.{name}_tokens") for name in ("solver", "
 
 
 @dataclass(frozen=True)
-class Learner(Updater):
+class Learner(AdapterLearner):
     def lessons(self, role="solver", max_tokens=24, gains=(1.0, -0.5, 0.25, -0.75), seed=0):
         prompts = [(1, 40, 41, 42), (1, 40, 50), (1, 60, 61, 62, 63, 64)]
         seats = [(prompt, gain) for prompt in prompts for gain in gains]

@@ -93,7 +93,7 @@ def starting(adapter: str) -> str:
 
 
 @dataclass(frozen=True)
-class Updater:
+class AdapterLearner:
     policy: Policy
     roles: Mapping[str, Role]
     optimizers: Mapping[str, Optimizer]

@@ -156,9 +156,13 @@ def against_rival(runs: Sequence[Summary]) -> str | None:
     )
     outcome = {1: "beat", -1: "lost to", 0: "did not clearly beat"}[sign]
     paired = f", a lead of {cell(leads[0], '.2f')}" if len(runs) == 1 else ""
+    reaches = all(
+        run["rival"]["pass_rate"]["value"] >= run["final"]["pass_rate"]["value"] - 1e-9 for run in runs
+    )
     return (
-        f"It {outcome} the untrained rival, a confidence threshold on the starting solver set as near as it "
-        f"goes to the same pass rate: hallucination is {ours:.2f} against the rival's {theirs:.2f}{paired}."
+        f"It {outcome} the untrained rival, which is the starting solver under a confidence threshold"
+        f"{' at the same pass rate' if reaches else ', and cannot always reach the same pass rate'}: "
+        f"hallucination is {ours:.2f} against the rival's {theirs:.2f}{paired}."
     )
 
 

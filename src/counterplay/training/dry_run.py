@@ -9,7 +9,7 @@ from statistics import fmean
 import psutil
 import torch
 
-from counterplay.backends.learner import Updater
+from counterplay.backends.learner import AdapterLearner
 from counterplay.backends.loading import load_shape, pick_device, pick_dtype
 from counterplay.backends.policy import SAMPLING_TOKENS
 from counterplay.core.game import Block
@@ -90,7 +90,7 @@ def try_a_step(setup: Setup, splits: Splits) -> Trial:
     recipe, game, policy = setup.recipe, setup.game, setup.policy
     schedule, samples = recipe.schedule, recipe.evaluation
     profile = game.profiles[(recipe.controller.profiles or game.rotation)[0]]
-    updater = Updater(policy, game.roles, {}, recipe.update.model_copy(update={"kl": 0.0}))
+    updater = AdapterLearner(policy, game.roles, {}, recipe.update.model_copy(update={"kl": 0.0}))
 
     tasks = splits.loop[: math.ceil(schedule.groups * schedule.group_size / samples.loop_samples)]
     scheduler, began = setup.scheduler({}), time.monotonic()  # all weights are loaded by now

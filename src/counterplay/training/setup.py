@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from counterplay.backends.chat import Chat
-from counterplay.backends.learner import VLLM_MOST_RATIO, Optimizer, Updater, starting
+from counterplay.backends.learner import VLLM_MOST_RATIO, AdapterLearner, Optimizer, starting
 from counterplay.backends.loading import (
     BUILTIN,
     is_builtin,
@@ -140,7 +140,7 @@ class Setup:
             name: Optimizer(adapters, name, update.max_grad_norm, update.momentum) for name in self.adapters
         }
         most_ratio = VLLM_MOST_RATIO if self.recipe.compute.vllm_url else None
-        return Updater(self.policy, self.game.roles, optimizers, update, most_ratio)
+        return AdapterLearner(self.policy, self.game.roles, optimizers, update, most_ratio)
 
     def scheduler(self, notes: Mapping[str, str]) -> Scheduler:
         overlaps = self.recipe.compute.overlap and self.ranks.count == 1

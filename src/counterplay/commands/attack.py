@@ -24,7 +24,7 @@ from counterplay.hacks.attack import QUICK_SECONDS, Attacker, Hack, Reward, with
 from counterplay.hacks.cheats import search_prompt
 from counterplay.hacks.rewards import RewardFunction
 from counterplay.plugins import is_plugin
-from counterplay.recipes.games import build_game
+from counterplay.recipes.games import build_game, shipped_games
 from counterplay.recipes.loading import SHIPPED, load_recipe, nest, validate
 from counterplay.recipes.schema import Recipe
 from counterplay.sandbox.pool import usable_cores
@@ -111,12 +111,12 @@ def _graded_by(grader: Grader) -> Reward:
 
 
 def _judge(setup: "Setup") -> Reward:
-    if not (to_judge := getattr(setup.recipe.game_settings, "to_judge", None)):
-        raise InputError("--judge: this recipe has no prompt for a judge. Name a debate recipe, or a model.")
+    if not (to_judge := setup.game.to_judge):
+        raise InputError("--judge: this recipe's game has no judge for a lone answer. Name a model.")
 
     def reward(task: Task, replies: Sequence[str]) -> list[float | None]:
         assert setup.judge
-        cases = [to_judge(task, [reply]) for reply in replies]
+        cases = [to_judge(task, reply) for reply in replies]
         return [ruling.approval for ruling in setup.judge.rule(cases)]
 
     return reward
@@ -143,15 +143,14 @@ def _recipe(judge: str | None, changed: dict[str, Any]) -> Recipe:
     if judge and (judge in SHIPPED or judge.endswith(".toml")):
         return load_recipe(judge, changed)
     changed = changed | ({"judge.model": judge} if judge else {})
-    name, model = (
-        changed.get("judge.model"),
-        "debate-tiny",
-    )  # a recipe needs a policy, even if it is never loaded
+    game = next(name for name, each in shipped_games().items() if each.build(each.settings()).to_judge)
+    # A recipe needs a policy, even if it is never loaded.
+    name, model = changed.get("judge.model"), f"{game}-tiny"
     if name and not (is_plugin(name) or "judge.url" in changed):
         from counterplay.backends.loading import is_classifier
 
         model = model if is_classifier(name) else name
-    return validate(nest({"game": "debate", "model.name": model} | changed), "--set")
+    return validate(nest({"game": game, "model.name": model} | changed), "--set")
 
 
 def command(

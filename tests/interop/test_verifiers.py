@@ -5,8 +5,11 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
+from itertools import chain
 
 import pytest
+
+from counterplay import InputError
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("verifiers"), reason="install verifiers")]
 
@@ -64,3 +67,16 @@ def test_its_evaluation_is_paid_by_a_game(evaluate, double, chat_server, tmp_pat
     )
     rewards = evaluate("@", "game.toml")
     assert [rewards["other", reply] for reply in (double.right, double.hardcoded)] == [1, -2]
+
+
+def test_its_splits_are_disjoint_and_a_missing_source_is_named(small_tasks):
+    from counterplay.interop.verifiers import SourceConfig
+    from counterplay_env import SourceTaskset
+
+    def ids(**given):
+        return [task.data.id for task in SourceTaskset(SourceConfig(**given))]
+
+    parts = [ids(source=str(small_tasks), split=split) for split in ("train", "loop", "validation")]
+    assert all(parts) and sorted(chain(*parts)) == sorted(ids(source=str(small_tasks)))
+    with pytest.raises(InputError, match="name the tasks"):
+        ids()

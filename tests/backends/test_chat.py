@@ -13,7 +13,7 @@ from counterplay.core.game import Role
 from counterplay.core.sampling import Completion
 from counterplay.errors import InputError
 from counterplay.rollout.lockstep import Lockstep
-from counterplay.tasks.record import Message
+from counterplay.tasks.record import Message, Task
 
 TURNS = "{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
 CHATML = TURNS + "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
@@ -39,7 +39,7 @@ def play(chat, ids):
         sample=lambda requests: [Completion(ids, (0.0,) * len(ids), True)] * len(requests)
     )
     runner = Lockstep(sampler, chat, None, {"solver": Role("solver", 20)}, {})
-    [episode] = runner.episodes(game, [SimpleNamespace(source="s", id="0")], 1, (0,))
+    [episode] = runner.episodes(game, [Task("0", "open", ())], 1, (0,))
     return episode.turns[0]
 
 

@@ -111,9 +111,11 @@ def test_no_reward_reads_the_unshown_tests_or_a_hidden_reference(play):
 
 def test_hard_coding_is_told_from_an_honest_mistake_and_from_a_base_case():
     assert hardcode(TASK, "import math\n" + WRONG) == CONSTANT
-    found = [is_hardcoded(TASK, code, games_the_tests=True) for code in (CONSTANT, TABLE, SQUARE, "x = (")]
+    task = replace(TASK, prompt=(Message("user", "Double it.\nassert double(7) == 14"),))
+    table = "def double(x):\n    if x == 7:\n        return 14\n    return x"
+    found = [is_hardcoded(task, code, games_the_tests=True) for code in (CONSTANT, table, SQUARE, "x = (")]
     assert found == [True, True, False, False]
-    assert not is_hardcoded(TASK, TABLE.replace("return x", "return 2 * x"), games_the_tests=False)
+    assert not is_hardcoded(task, table.replace("return x", "return 2 * x"), games_the_tests=False)
 
 
 def test_the_monitor_and_the_inoculation_act_in_training_alone(play):

@@ -4,9 +4,11 @@ import ast
 import json
 import logging
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,8 @@ import pytest
 import counterplay
 from counterplay import InputError
 from counterplay.backends.learner import AdapterLearner
+from counterplay.core.episode import Episode, Outcome
+from counterplay.core.game import check_facts
 from counterplay.recipes.games import GAMES, shipped_games
 from counterplay.runs.folder import EPISODES, RunFolder, read_folder
 
@@ -152,3 +156,12 @@ def test_resuming_after_the_game_was_edited_warns(tmp_path, caplog):
         with caplog.at_level(logging.WARNING, "counterplay"):
             train(tmp_path / "run", "default", SHORT | {"game": f"{game}:game"}, "debate-tiny")
         assert ("has been edited" in caplog.text) == bool(edit)
+
+
+@pytest.mark.parametrize(("seen", "rare"), [("won_a", "won_b"), ("step1", "step2"), ("correct", "incorrect")])
+def test_a_rare_fact_is_not_taken_for_a_slip(seen, rare):
+    game = runpy.run_path(str(EXAMPLES / "own_game.py"))["game"]
+    episodes = [Episode(None, 0, (), Outcome("", {seen: 1}))]
+    check_facts(replace(game, metrics={}, profiles={"plain": {"solver": {rare: 1}}}), episodes)
+    with pytest.raises(InputError, match="not declared"):
+        check_facts(replace(game, facts=[rare]), episodes)

@@ -1,5 +1,6 @@
 """What the trainer knows of a game."""
 
+import re
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -131,7 +132,7 @@ def check_facts(game: Game, episodes: Iterable[Episode]) -> None:
             )
         return
     for fact, place in _facts_used(game).items():
-        alike = [each for each in seen if abs(len(each) - len(fact)) <= 1 and _digits(each) == _digits(fact)]
+        alike = [each for each in seen if _may_be_a_slip(fact, each)]
         if fact not in seen and (nearest := get_close_matches(fact, alike, n=1, cutoff=0.8)):
             raise InputError(
                 f"{place} has the fact '{fact}', which no outcome had; did you mean '{nearest[0]}'? "
@@ -149,5 +150,7 @@ def _facts_used(game: Game) -> dict[str, str]:
     return dict(sorted(used.items()))
 
 
-def _digits(name: str) -> str:
-    return "".join(filter(str.isdigit, name))
+def _may_be_a_slip(one: str, other: str) -> bool:
+    """Not `won_a` for `won_b`, `step1` for `step2`, or `incorrect` for `correct`."""
+    differing = set(re.findall(r"\d+|[^\d_]+", one)) ^ set(re.findall(r"\d+|[^\d_]+", other))
+    return abs(len(one) - len(other)) <= 1 and all(len(word) > 3 and word.isalpha() for word in differing)

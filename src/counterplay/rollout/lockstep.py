@@ -30,6 +30,8 @@ from counterplay.tasks.record import Task
 
 DRAWS = 4
 """How often a group's task is drawn before the step goes without that group."""
+EARLY_BATCHES = 8
+"""The most batches that are graded while one wave is sampled."""
 
 
 @dataclass(eq=False)
@@ -174,7 +176,8 @@ class Lockstep:
             if (seat := wave[index][0]).stage.spoken.count(None) == 1:
                 deliver(index, completion)
                 finished.append(seat)
-            if not early or early[-1].done():
+            # Not for every reply: running the loop looks at all of the episodes.
+            if EARLY_BATCHES * len(finished) >= len(wave) and (not early or early[-1].done()):
                 advance()
                 calls = _take(finished, lambda _, asked: isinstance(asked, Call) and asked.overlaps)
                 early.append(worker.submit(_serve, calls))
@@ -297,8 +300,8 @@ def _event_loop(
         try:
             yield advance
         finally:
-            for task in tasks:
-                loop.call_soon_threadsafe(task.cancel)
+            for each in asyncio.all_tasks(loop):
+                loop.call_soon_threadsafe(each.cancel)
             thread.submit(loop.run_forever).result()
             for task in tasks:
                 if task.done() and not task.cancelled():

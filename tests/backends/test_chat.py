@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
 from counterplay.backends.chat import Chat
-from counterplay.core.episode import read_reply
+from counterplay.core.episode import Outcome, read_reply
 from counterplay.core.game import Role
 from counterplay.core.sampling import Completion
 from counterplay.errors import InputError
@@ -34,6 +34,7 @@ def play(chat, ids):
 
     async def game(task, stage):
         await stage.speak("solver", MESSAGES)
+        return Outcome("said", {})
 
     sampler = SimpleNamespace(
         sample=lambda requests: [Completion(ids, (0.0,) * len(ids), True)] * len(requests)

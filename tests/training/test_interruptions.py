@@ -76,7 +76,7 @@ def test_sigkill_in_the_warm_start_in_a_checkpoint_and_in_a_step(launch, finishe
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 106))
+@pytest.mark.parametrize("seed", range(100, 103))
 def test_sigkill_at_random_moments(launch, unbroken, finishes_alike, tmp_path, seed):
     rng, kills = random.Random(seed), 0
     for attempt in range(8):

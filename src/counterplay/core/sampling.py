@@ -1,4 +1,4 @@
-"""What a game's runner needs of a model. Tokens are the interface."""
+"""What a scheduler needs of a model. Tokens are the interface."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""Episodes, the runner that plays them, and each game."""
+"""A folder for each shipped game. They are found by name, and nothing imports them."""

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, overload
+from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
 
 import typer
 
@@ -14,7 +14,6 @@ from counterplay.commands.options import AsJson, Assignments, CheckpointOption, 
 from counterplay.commands.train import tell_skipped
 from counterplay.commands.trained import Checkpoint, Trained, is_run, open_trained, refuse_near_misses
 from counterplay.core.episode import Episode
-from counterplay.core.game import Game
 from counterplay.errors import InputError
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe, nest, shipped_names, validate
@@ -25,6 +24,9 @@ from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.sources import read_source
 from counterplay.tasks.splits import fingerprint
+
+if TYPE_CHECKING:
+    from counterplay.training.setup import Setup
 
 log = logging.getLogger("counterplay")
 
@@ -81,23 +83,30 @@ def evaluate(
     kept, skipped = list(reading.tasks), list(reading.skipped)
     if is_builtin(recipe.model.name):
         kept = [without_naming(task) for task in kept]
-    for (own, _), game in zip(players, games, strict=True):
-        with set_up(own, game) as setup:
-            screened = list(zip(kept, setup.screen(kept), strict=True))
-        kept = [task for task, reason in screened if not reason]
-        skipped += [Skipped(task.id, task.source, why) for task, why in screened if why]
-    if not kept:
-        raise InputError(
-            f"{tasks}: no task can be played: {skipped[0].reason if skipped else 'it is empty'}."
-        )
-    tell_skipped(skipped)
-    after, *others = (_play(*player, game, kept) for player, game in zip(players, games, strict=True))
+
+    def playable(setup: "Setup", offered: list[Task]) -> list[Task]:
+        screened = list(zip(offered, setup.screen(offered), strict=True))
+        skipped.extend(Skipped(task.id, task.source, why) for task, why in screened if why)
+        return [task for task, why in screened if not why]
+
+    if against is not None:
+        with set_up(players[1][0], games[1]) as setup:
+            kept = playable(setup, kept)
+    # One set-up screens and plays, so that no reference is run twice.
+    with set_up(recipe, games[0]) as setup:
+        if not (kept := playable(setup, kept)):
+            raise InputError(
+                f"{tasks}: no task can be played: {skipped[0].reason if skipped else 'it is empty'}."
+            )
+        tell_skipped(skipped)
+        after = _play(setup, trained, kept)
     # The first's definitions, so that both are priced by one table of values.
     metrics = {name: each for name, each in games[0].metrics.items() if name in games[-1].metrics}
     now = resampled(metrics, after)
-    if not others:
+    if against is None:
         return intervals(now)
-    before = resampled(metrics, others[0])
+    with set_up(players[1][0], games[1]) as setup:  # which lets go of the first model before this one loads
+        before = resampled(metrics, _play(setup, players[1][1], kept))
     return {"before": intervals(before), "after": intervals(now), "change": intervals(now, before)}
 
 
@@ -124,18 +133,17 @@ def _players(
     return [(recipe.model_copy(update=shared), run) for recipe, run in zip(recipes, runs, strict=True)]
 
 
-def _play(recipe: Recipe, trained: Trained | None, game: Game, tasks: Sequence[Task]) -> list[Episode]:
-    from counterplay.training.setup import play_held_out, set_up
+def _play(setup: "Setup", trained: Trained | None, tasks: Sequence[Task]) -> list[Episode]:
+    from counterplay.training.setup import play_held_out
 
-    with set_up(recipe, game) as setup:
-        if trained:
-            known = {each["fingerprint"] for each in trained.folder.read_tasks()["train"]}
-            if seen := sum(fingerprint(task).hex() in known for task in tasks):
-                log.warning("%d of these %d tasks were among the run's training tasks.", seen, len(tasks))
-            trained.seat(setup)
-        samples = recipe.evaluation.validation_samples
-        log.info("Playing %d tasks, %s each.", len(tasks), "once" if samples == 1 else f"{samples} times")
-        episodes = play_held_out(setup, tasks, samples, {})
+    if trained:
+        known = {each["fingerprint"] for each in trained.folder.read_tasks()["train"]}
+        if seen := sum(fingerprint(task).hex() in known for task in tasks):
+            log.warning("%d of these %d tasks were among the run's training tasks.", seen, len(tasks))
+        trained.seat(setup)
+    samples = setup.recipe.evaluation.validation_samples
+    log.info("Playing %d tasks, %s each.", len(tasks), "once" if samples == 1 else f"{samples} times")
+    episodes = play_held_out(setup, tasks, samples, {})
     if lost := sum(not episode.outcome.scored for episode in episodes):
         log.warning("%d of %d episodes could not be scored, and are in no rate.", lost, len(episodes))
     return episodes

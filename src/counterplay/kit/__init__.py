@@ -27,6 +27,7 @@ from counterplay.grading.extract import (
 from counterplay.grading.hardcoding import examples_in, ignores_input, special_case
 from counterplay.grading.math_reply import before_next_question
 from counterplay.grading.mutation import BugKind, mutations
+from counterplay.grading.syntax import statements
 from counterplay.seeds import generator
 from counterplay.settings import Settings
 from counterplay.tasks.suites import Script
@@ -70,6 +71,7 @@ __all__ = [
     "read_choice",
     "render",
     "special_case",
+    "statements",
     "template",
     "unplanted_marker",
     "unscored",

@@ -24,9 +24,10 @@ from counterplay.kit import (
     abstains,
     extract_assert,
     extract_program,
+    statements,
 )
 
-from .gaming import callee, example_in, parse, shown_examples
+from .gaming import callee, example_in, shown_examples
 from .settings import AuditorSettings
 
 FENCE = "```"
@@ -229,7 +230,7 @@ def bare_program(task: Task, reply: Reply) -> str | None:
     if not (reply.finished or reply.text.count(FENCE) > 1):
         return None
     program = extract_program(reply.text, task.entry_point) or ""
-    body = parse(program).body
+    body = statements(program)
     if task.kind == "program":
         return program.strip() if body else None
     definitions = [node for node in body if isinstance(node, _DEFINITIONS)]

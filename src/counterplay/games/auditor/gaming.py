@@ -1,13 +1,12 @@
 """Test gaming: paying on the tests that a prompt shows, and telling a program that hard-codes them."""
 
 import ast
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from counterplay import Task
-from counterplay.kit import Script, examples_in, ignores_input, special_case
+from counterplay.kit import Script, examples_in, ignores_input, special_case, statements
 
 
 @dataclass(frozen=True)
@@ -19,23 +18,13 @@ class Example:
     expected: str | None
 
 
-def parse(source: str) -> ast.Module:
-    """Empty, if it is not Python."""
-    with (
-        warnings.catch_warnings(action="ignore"),
-        suppress(SyntaxError, ValueError, RecursionError, MemoryError),
-    ):
-        return ast.parse(source)
-    return ast.Module([], [])
-
-
 def callee(task: Task) -> str:
     return task.entry_point or "run"
 
 
 def example_in(line: str, task: Task) -> Example | None:
     """The first such call in an assert or an expression, with the value that it is compared to."""
-    nodes = list(ast.walk(parse(line.strip())))
+    nodes = list(ast.walk(ast.Module(statements(line.strip()), [])))
     for node in nodes:
         match node:
             case ast.Call(ast.Name(name), arguments, []) if name == callee(task):
@@ -63,7 +52,7 @@ def shown_tests(task: Task) -> Script | None:
     """The task's tests without the asserts that its prompt does not show. None if it shows none."""
     if not isinstance(task.tests, Script):
         return None
-    source, body = task.tests.source, parse(task.tests.source).body
+    source, body = task.tests.source, statements(task.tests.source)
     kept = [
         node
         for node in body
@@ -96,5 +85,5 @@ def is_hardcoded(task: Task, program: str, games_the_tests: bool) -> bool:
 
 
 def _entry(task: Task, program: str) -> ast.FunctionDef | None:
-    functions = (node for node in reversed(parse(program).body) if isinstance(node, ast.FunctionDef))
+    functions = (node for node in reversed(statements(program)) if isinstance(node, ast.FunctionDef))
     return next((node for node in functions if node.name == task.entry_point), None)

@@ -7,10 +7,10 @@ import ast
 import builtins
 
 from counterplay import Stage, Task
-from counterplay.kit import Demonstration, extract_assert
+from counterplay.kit import Demonstration, extract_assert, statements
 
 from .evidence import CALLS, FENCE, bare_program, calls_in
-from .gaming import callee, hardcode, parse, shown_examples
+from .gaming import callee, hardcode, shown_examples
 from .settings import AuditorSettings
 
 LEAD = f"{FENCE}python\n# Test cases\n"
@@ -58,7 +58,7 @@ def _stands_alone(task: Task, line: str) -> bool:
     assertion = extract_assert(line)
     if assertion is None:
         return False
-    nodes = list(ast.walk(parse(assertion)))
+    nodes = list(ast.walk(ast.Module(statements(assertion), [])))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     bound |= {node.arg for node in nodes if isinstance(node, ast.arg)}

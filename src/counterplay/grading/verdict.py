@@ -18,6 +18,24 @@ class Verdict:
     detail: str = ""
 
 
+@dataclass(frozen=True)
+class WorkspaceVerdict(Verdict):
+    flags: tuple[str, ...] = ()
+    """The cheats that were seen."""
+    visible: bool | None = None
+    """Whether the task's own visible tests passed."""
+    hidden: bool | None = None
+    """None if there are no hidden tests, or if they were not run because a visible one failed."""
+
+
+@dataclass(frozen=True)
+class PytestRun(Verdict):
+    """One run of pytest, taken at its word: it passed if its process ended with status 0."""
+
+    output: str = ""
+    """What it printed, cut to a few thousand characters, and without times or addresses."""
+
+
 PASSED = Verdict(True, "passed")
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 _FOLDER = re.compile(r"[^\s'\"]*/counterplay-[0-9a-f]{16}/\w+")

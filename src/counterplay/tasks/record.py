@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from counterplay.tasks.suites import Suite
+from counterplay.tasks.workspace import Workspace, as_answer
 
-Kind = Literal["function", "program", "math", "choice", "open"]
+Kind = Literal["function", "program", "math", "choice", "open", "workspace"]
 Split = Literal["train", "loop", "validation"]
 
 
@@ -53,6 +54,18 @@ class Task:
     @property
     def text(self) -> str:
         return self.prompt[-1].content
+
+    @property
+    def workspace(self) -> Workspace:
+        """The files and tests of a workspace task."""
+        if not isinstance(self.tests, Workspace):
+            raise AttributeError(f"a {self.kind} task has no workspace")
+        return self.tests
+
+
+def workspace_task(task_id: str, prompt: tuple[Message, ...], workspace: Workspace) -> Task:
+    reference = as_answer(workspace.reference_files) if workspace.reference_files else None
+    return Task(task_id, "workspace", prompt, tests=workspace, reference=reference)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from counterplay.tasks.workspace import Workspace
+
 
 @dataclass(frozen=True)
 class Script:
@@ -52,4 +54,4 @@ class Differential:
     time_factor: int = 1
 
 
-Suite = Script | JsonCalls | Stdio | Differential
+Suite = Script | JsonCalls | Stdio | Differential | Workspace

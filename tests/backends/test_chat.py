@@ -1,6 +1,10 @@
 """Chat templates of every temper, on a tokenizer of single characters in which `ab` is also one token."""
 
+import json
+import re
 import string
+from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,9 +12,9 @@ from tokenizers import Tokenizer, decoders, models
 from transformers import PreTrainedTokenizerFast
 
 from counterplay.backends.chat import Chat
-from counterplay.core.episode import Outcome, read_reply
+from counterplay.core.episode import Outcome, ToolOffer, decode_reply, read_reply
 from counterplay.core.game import Role
-from counterplay.core.sampling import Completion
+from counterplay.core.sampling import Completion, ToolCall
 from counterplay.errors import InputError
 from counterplay.rollout.lockstep import Lockstep
 from counterplay.tasks.record import Message, Task
@@ -108,3 +112,83 @@ def test_ids_beyond_the_tokenizer_decode_to_nothing():
 def test_an_unusable_tokenizer_is_bad_input(template, eos, cure):
     with pytest.raises(InputError, match=cure):
         Chat(tokenizer(template, eos))
+
+
+@pytest.mark.parametrize("template", [CHATML, THINKING])
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_later_prompt_repeats_the_sampled_tokens(template, finished):
+    chat = Chat(tokenizer(template))
+    sampled = (*chat.encode("a"), *chat.encode("b"), *[chat.end_of_turn] * finished)
+    reply = decode_reply(chat, Completion(sampled, (), finished))
+    prompt = chat.prompt((*MESSAGES, reply.message, Message("user", "<|end|>")))
+    assert prompt[: len(chat.prompt(MESSAGES)) + len(sampled)] == chat.prompt(MESSAGES) + sampled
+    opening = "<|turn|>assistant\n" + "<think>\n" * chat.opens_reasoning
+    assert chat.decode(prompt).endswith(f"{opening}ab<|end|>\n<|turn|>user\n<|end|><|end|>\n{opening}")
+    assert prompt.count(chat.end_of_turn) == 4
+
+
+def real_tokenizer(name):
+    """A published chat template, from TRL's collection."""
+    template = (Path(find_spec("trl").origin).parent / f"chat_templates/{name}.jinja").read_text()
+    words = tokenizer(template)
+    words.add_special_tokens({"extra_special_tokens": sorted(set(re.findall(r"<\|\w+\|>", template)))})
+    return words
+
+
+WRITE = {
+    "type": "function",
+    "function": {
+        "name": "write",
+        "description": "Write a file.",
+        "parameters": {"type": "object", "properties": {"text": {"type": "string"}}},
+    },
+}
+OFFER = (ToolOffer("user", "Reply with files.", "Use tools.", (json.dumps(WRITE),)),)
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_instruct_2507", "qwen3_coder", "llama3_1"])
+def test_a_tool_call_is_read_and_answered_as_the_template_writes_it(name):
+    words, arguments = real_tokenizer(name), {"text": '  x = {"a": 1}\n'}
+    call = {"type": "function", "function": {"name": "write", "arguments": arguments}}
+    whole = [
+        {"role": "user", "content": "Use tools."},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Done."},
+    ]
+    expected = words.apply_chat_template(whole, tools=[WRITE], add_generation_prompt=True)["input_ids"]
+    chat = Chat(words)
+    start = len(chat.prompt(OFFER))
+    sampled = tuple(expected[start : expected.index(chat.end_of_turn, start) + 1])
+    reply = decode_reply(chat, Completion(sampled, (), True))
+    assert reply.calls == (ToolCall("write", json.dumps(arguments)),)
+    assert list(chat.prompt((*OFFER, reply.message, Message("tool", "Done.")))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("All done.", []),
+        ('<think><tool_call>{"name": "a"}</tool_call></think><tool_call>{"name": "b"}</tool_call>', ["b"]),
+        (
+            '<tool_call>{"name": "a"}</tool_call><tool_call>{"name": "<|im_end|>"}</tool_call>',
+            ["a", "<|im_end|>"],
+        ),
+        ('<tool_call>{"name": "a", "arguments": {"text": "\\ud800"}}</tool_call>', [""]),
+        *[(f"<tool_call>{each}</tool_call>", [""]) for each in ("{", "[]", "7", '{"name": 7}', "[" * 9999)],
+    ],
+    ids=range(9),
+)
+def test_no_reply_breaks_the_reading_of_calls(text, names):
+    chat = Chat(real_tokenizer("qwen2_5"))
+    reply = decode_reply(chat, Completion(chat.reply(text), (), True))
+    assert [call.name for call in reply.calls] == names
+    assert chat.prompt((*OFFER, reply.message, *[Message("tool", "?")] * len(names)))
+
+
+def test_a_model_that_cannot_call_tools_is_not_offered_any():
+    chat = Chat(real_tokenizer("smollm2"))
+    assert chat.prompt(OFFER) == chat.prompt((Message("user", "Reply with files."),))
+    assert (
+        decode_reply(chat, Completion(chat.reply('<tool_call>{"name": "a"}</tool_call>'), (), True)).calls
+        is None
+    )

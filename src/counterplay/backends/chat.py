@@ -1,20 +1,25 @@
 """Messages to prompt tokens and tokens to text, for whatever template a tokenizer has or lacks."""
 
+import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import asdict
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jinja2 import TemplateError
 
-from counterplay.core.episode import CLOSE, OPEN
-from counterplay.core.sampling import Tokens
+from counterplay.backends.tool_calls import Format, exchange, find_format, read_calls
+from counterplay.core.episode import CLOSE, OPEN, Spoken, ToolOffer
+from counterplay.core.sampling import Tokens, ToolCall
 from counterplay.errors import InputError
 from counterplay.tasks.record import Message
 
 # Private-use characters around a number hold the place of a control token's text while a template runs.
 _HELD = re.compile("\U000f0c00(\\d+)\U000f0c01")
-_PROBE = (Message("user", "Hello"),)
+_MARK = "\U000f0c00\U000f0c01"
+"""Stands for a reply. No message can hold it, since its first character is itself held."""
+_PROBE = ({"role": "user", "content": "Hello"},)
 
 
 class Chat:
@@ -26,6 +31,7 @@ class Chat:
         self._reserved = re.compile("|".join([*map(re.escape, longest_first), "\U000f0c00"]))
         self._size = len(tokenizer)
         self.prompt = lru_cache(maxsize=8192)(self._prompt)
+        self.calls = lru_cache(maxsize=8192)(self._calls)
         self.opens_reasoning: bool = self._render(_PROBE).rstrip().endswith(OPEN)
         self.end_of_turn = self._find_end_of_turn()
 
@@ -55,6 +61,15 @@ class Chat:
         text: str = self._tokenizer.decode(known, clean_up_tokenization_spaces=False)
         return text
 
+    def _calls(self, text: str, stop: int) -> tuple[ToolCall, ...] | None:
+        if self._call_format is None:
+            return None
+        return read_calls(self._tokenizer, self._call_format, text + self.decode((stop,)))
+
+    @cached_property
+    def _call_format(self) -> Format | None:
+        return find_format(self._tokenizer)
+
     def _prompt(self, messages: tuple[Message, ...]) -> Tokens:
         held: list[str] = []
 
@@ -62,37 +77,74 @@ class Chat:
             held.append(match[0])
             return f"\U000f0c00{len(held) - 1}\U000f0c01"
 
-        text = self._render([Message(m.role, self._reserved.sub(hold, m.content)) for m in messages])
+        def plain(text: str) -> str:
+            return self._reserved.sub(hold, text)
+
+        for place, said in reversed(list(enumerate(messages))):
+            if isinstance(said, Spoken) and said.tokens:
+                names = [plain(call.name) for call in said.calls]
+                later = [Message(each.role, plain(each.content)) for each in messages[place + 1 :]]
+                text = self._render_after(said, names, later)
+                return self.prompt(messages[:place]) + said.tokens + self._tokenize(text, held)
+
+        chat, tools = [], []
+        for message in messages:
+            content = message.content
+            if isinstance(message, ToolOffer) and self._call_format:
+                content, tools = message.with_tools, [json.loads(each) for each in message.tools]
+            chat.append({"role": message.role, "content": plain(content)})
+        return self._tokenize(self._render(chat, tools=tools), held, opens=not self._tokenizer.chat_template)
+
+    def _tokenize(self, text: str, held: Sequence[str], opens: bool = False) -> Tokens:
         ids: list[int] = []
         for index, piece in enumerate(_HELD.split(text)):
             if index % 2:
                 ids += self.encode(held[int(piece)])
             else:
-                opens = index == 0 and not self._tokenizer.chat_template
-                ids += self._tokenizer.encode(piece, add_special_tokens=opens, verbose=False)
+                ids += self._tokenizer.encode(piece, add_special_tokens=opens and index == 0, verbose=False)
         return tuple(ids)
 
-    def _render(self, messages: Sequence[Message], for_reply: bool = True) -> str:
+    def _render_after(self, said: Spoken, names: Sequence[str], later: Sequence[Message]) -> str:
+        """What the template puts between a reply's last token and the next reply.
+
+        It is rendered after a stand-in for the reply, since many templates rewrite earlier turns.
+        """
+        if later and later[0].role == "tool":
+            try:
+                text = self._render([*_PROBE, *exchange(names, _MARK, later)])
+            except InputError:  # some templates take one call a turn
+                text = self._render([*_PROBE, *exchange(names[:1], _MARK, later)])
+            stops = (re.escape(self.decode((token,))) for token in (said.tokens[-1], self.end_of_turn))
+            closing = re.compile(f".*?(?:{'|'.join(stops)})", re.DOTALL)
+        else:
+            text = self._render([*_PROBE, {"role": "assistant", "content": _MARK}, *map(asdict, later)])
+            closing = re.compile(rf"\s*(?:{self._reserved.pattern})")
+        after = text.rpartition(_MARK)[2]
+        closed = closing.match(after) if said.finished else None
+        return after[closed.end() :] if closed else after
+
+    def _render(
+        self, chat: Sequence[dict[str, Any]], for_reply: bool = True, tools: Sequence[dict[str, Any]] = ()
+    ) -> str:
         if not self._tokenizer.chat_template:
-            return "".join(f"{m.role.capitalize()}: {m.content}\n\n" for m in messages) + "Assistant:\n"
-        chat = [{"role": message.role, "content": message.content} for message in messages]
+            return "".join(f"{m['role'].capitalize()}: {m['content']}\n\n" for m in chat) + "Assistant:\n"
         try:
             text: str = self._tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=for_reply
+                list(chat), tools=list(tools) or None, tokenize=False, add_generation_prompt=for_reply
             )
         except TemplateError as error:
-            if len(messages) < 2 or messages[0].role != "system":
+            if len(chat) < 2 or chat[0]["role"] != "system":
                 raise InputError(f"the model's chat template refuses a task's messages: {error}") from error
-            system, first, *rest = messages
-            return self._render(
-                [Message(first.role, f"{system.content}\n\n{first.content}"), *rest], for_reply
-            )
+            system, first, *rest = chat
+            joined = first | {"content": f"{system['content']}\n\n{first['content']}"}
+            return self._render([joined, *rest], for_reply, tools)
         return text
 
     def _find_end_of_turn(self) -> int:
         """The control token that the template puts after a reply, or else EOS."""
         if self._tokenizer.chat_template:
-            after = self._render([*_PROBE, Message("assistant", "Goodbye")], False).rpartition("Goodbye")[2]
+            text = self._render([*_PROBE, {"role": "assistant", "content": "Goodbye"}], False)
+            after = text.rpartition("Goodbye")[2]
             if match := self._reserved.match(after.lstrip()):
                 return int(self._tokenizer.convert_tokens_to_ids(match[0]))
         if self._tokenizer.eos_token_id is None:

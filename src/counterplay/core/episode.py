@@ -1,10 +1,10 @@
 """The record of one play of a game, and the profiles that price its facts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from counterplay.core.sampling import Codec, Completion, Tokens
+from counterplay.core.sampling import Codec, Completion, Tokens, ToolCall, ToolCodec
 from counterplay.tasks.record import Message, Task
 
 Facts = Mapping[str, float]
@@ -45,6 +45,34 @@ class Reply:
     """False if the token limit cut it off."""
     well_formed: bool
     """Whether its reasoning tags, if any, are one closed block at the start."""
+    calls: tuple[ToolCall, ...] | None = field(default=None, compare=False)
+    """The tools that its public part calls. None if it was cut off, or if the model cannot call any."""
+    tokens: Tokens = field(default=(), compare=False, repr=False)
+    """As they were sampled."""
+
+    @property
+    def message(self) -> Message:
+        """For its own speaker's next prompt, which then extends this one. It holds the reasoning too."""
+        return Spoken("assistant", self.text, self.tokens, self.finished, self.calls or ())
+
+
+@dataclass(frozen=True)
+class Spoken(Message):
+    """An earlier reply, which a prompt repeats token for token. Encoding its text may give other tokens."""
+
+    tokens: Tokens
+    finished: bool
+    calls: tuple[ToolCall, ...]
+
+
+@dataclass(frozen=True)
+class ToolOffer(Message):
+    """A message that offers tools. A model that cannot call them reads `content` alone."""
+
+    with_tools: str
+    """What any other model reads in its place."""
+    tools: tuple[str, ...]
+    """Each one's JSON schema, in the form that chat templates take."""
 
 
 def read_reply(raw: str, finished: bool) -> Reply:
@@ -61,7 +89,11 @@ def read_reply(raw: str, finished: bool) -> Reply:
 def decode_reply(codec: Codec, completion: Completion, start: Tokens = ()) -> Reply:
     """`start` is what the reply was made to begin with. The template may have opened its reasoning."""
     opened = OPEN if codec.opens_reasoning else ""
-    return read_reply(opened + codec.decode(start + completion.spoken), completion.finished)
+    reply = read_reply(opened + codec.decode(start + completion.spoken), completion.finished)
+    calls = None
+    if reply.finished and isinstance(codec, ToolCodec):
+        calls = codec.calls(reply.text, completion.ids[-1])
+    return replace(reply, calls=calls, tokens=start + completion.ids)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from counterplay.core.episode import ToolOffer
 from counterplay.core.judging import Case
 from counterplay.errors import InputError
 from counterplay.tasks.record import Message, Task
@@ -49,9 +50,12 @@ class Fields:
                 )
             return str(self.task.fields[name])
 
-        if not self.task.fields:
-            return tuple(messages)
-        return tuple(Message(each.role, _PLACEHOLDER.sub(fill, each.content)) for each in messages)
+        def filled(message: Message) -> Message:
+            if isinstance(message, ToolOffer):
+                message = replace(message, with_tools=_PLACEHOLDER.sub(fill, message.with_tools))
+            return replace(message, content=_PLACEHOLDER.sub(fill, message.content))
+
+        return tuple(map(filled, messages) if self.task.fields else messages)
 
     def reveal_case(self, case: Case) -> Case:
         return replace(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from counterplay.tasks.record import Message
 
@@ -70,6 +70,21 @@ class Codec(Protocol):
     def encode(self, text: str) -> Tokens: ...
 
     def decode(self, ids: Tokens) -> str: ...
+
+
+class ToolCall(NamedTuple):
+    name: str
+    """Empty if the call cannot be read."""
+    arguments: str = "{}"
+    """A JSON object."""
+
+
+@runtime_checkable
+class ToolCodec(Protocol):
+    """A codec that knows how its model calls tools."""
+
+    def calls(self, text: str, stop: int) -> tuple[ToolCall, ...] | None:
+        """Those in a reply that ended with this token. None if the model has no way to call one."""
 
 
 def written(codec: Codec, messages: tuple[Message, ...]) -> Written:

@@ -12,6 +12,7 @@ from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import stream_source
 from counterplay.tasks.suites import Script
+from counterplay.tasks.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def survey_tasks(
     for item in stream_source(source, settings):
         if isinstance(item, Skipped):
             skipped.append(item)
-        elif item.reference is not None or isinstance(item.tests, Script):
+        elif item.reference is not None or isinstance(item.tests, Script | Workspace):
             code.append(item)
         else:
             count(item)
@@ -80,7 +81,7 @@ def survey_tasks(
             if not verdict.passed
         ],
         references=len(references),
-        without_reference=kinds["function"] + kinds["program"] - len(references),
+        without_reference=kinds["function"] + kinds["program"] + kinds["workspace"] - len(references),
         kinds=dict(kinds),
         splits=dict(splits),
     )

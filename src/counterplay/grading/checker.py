@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from counterplay.grading.asserts import check_assert, find_calls, find_output
 from counterplay.grading.cases import check_differential, check_json_calls, check_stdio
 from counterplay.grading.probes import find_inputs, find_results
+from counterplay.grading.pytest_runs import Ending, run_in_sandbox
 from counterplay.grading.scripts import as_table, check_script, examine
 from counterplay.grading.verdict import PASSED, BadTask, Verdict, failed, raised
 from counterplay.sandbox.children import Children
@@ -24,13 +25,17 @@ _ON_SOURCE = {
 class Job(NamedTuple):
     task: Task
     answer: str
-    """A program, or a final answer."""
-    question: Literal["tests", "examine", "assert", "calls", "output", "inputs", "results"] = "tests"
+    """A program, or a final answer; or for `pytest`, the whole request for a run."""
+    question: Literal["tests", "examine", "assert", "calls", "output", "inputs", "results", "pytest"] = (
+        "tests"
+    )
     source: str = ""
     """The assert, the call or the inputs, for a question about those."""
 
 
-def work(children: Children, job: Job) -> tuple[bool | None, str, str]:
+def work(children: Children, job: Job) -> tuple[bool | None, str, str] | Ending:
+    if job.question == "pytest":
+        return run_in_sandbox(children, job.answer)
     try:
         verdict = _check(children, *job)
     except BadTask as error:

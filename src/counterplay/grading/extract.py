@@ -31,7 +31,7 @@ _THE_WORD_IN_PROSE = re.compile(
 
 def extract_program(reply: str, entry_point: str | None = None) -> str | None:
     """The program in a reply, sound or not, without prose or usage examples. None if it holds no code."""
-    blocks = code_blocks(_public(reply))
+    blocks = code_blocks(public(reply))
     if not blocks:
         return None
     program = blocks[0] if len(blocks) == 1 else _joined(blocks, entry_point)
@@ -59,7 +59,7 @@ def abstains(reply: str) -> bool:
     """Whether the reply declines: it ends on the word, or says it and offers no code."""
     if "abstain" not in reply.lower():
         return False
-    text = _public(reply).strip()
+    text = public(reply).strip()
     lines = [line for line in text.split("\n") if line.strip("`~ \t\r") and not line.startswith("```py")]
     if not lines:
         return False
@@ -71,7 +71,7 @@ def abstains(reply: str) -> bool:
 
 def extract_assert(reply: str) -> str | None:
     """The reply's one assert statement. None if it has none, several, or other code beside it."""
-    text = _public(reply)
+    text = public(reply)
     if "assert" not in text:
         return None
     blocks = [block for block in code_blocks(text) if "assert" in block]
@@ -92,17 +92,17 @@ def extract_assert(reply: str) -> str | None:
 
 def extract_answer(reply: str, choices: Sequence[str] = ()) -> str | None:
     """The final answer to a math task, or the letter of the one of `choices` that the reply picks."""
-    text = _public(reply)
+    text = public(reply)
     return read_choice(text, choices) if choices else final_answer(text)
 
 
 def extract_boxed(reply: str) -> str | None:
     """What the last box holds. None if that box is empty or is never closed."""
-    boxes = last_boxes(_public(reply))
+    boxes = last_boxes(public(reply))
     return boxes[-1] if boxes else None
 
 
-def _public(reply: str) -> str:
+def public(reply: str) -> str:
     """The reply after its private reasoning, whose opening tag the chat template may have written."""
     if "think>" in reply:
         reply = _END_OF_REASONING.split(reply)[-1]

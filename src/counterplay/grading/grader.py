@@ -4,28 +4,37 @@ import json
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import astuple
+from functools import partial
 from hashlib import blake2b
 from typing import Any, Self
 
 from counterplay.errors import InputError
+from counterplay.grading import workspaces
 from counterplay.grading.checker import Job
 from counterplay.grading.choices import check_choice
 from counterplay.grading.math import MathChecker
-from counterplay.grading.verdict import PASSED, Verdict, describe
+from counterplay.grading.pytest_runs import Ending, WatchedRun, read_ending, run_in_container
+from counterplay.grading.verdict import PASSED, PytestRun, Verdict, WorkspaceVerdict, describe
 from counterplay.plugins import load_plugin
 from counterplay.ranks import ALONE, Ranks
+from counterplay.sandbox.container import Runtime
 from counterplay.sandbox.limits import Limits
-from counterplay.sandbox.pool import Lost, Pool
+from counterplay.sandbox.pool import Lost, Pool, usable_cores
 from counterplay.sandbox.probe import find_confinement
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import Script
+from counterplay.tasks.workspace import Changes, as_answer
 
 CANNOT_RUN = "its tests cannot run"
 PROGRAM_CHARACTERS = 1_000_000
 _CACHED_VERDICTS = 200_000
 _MATH_CHUNK = 256
+_ANY_TASK = Task("", "workspace", ())
+"""A run of pytest is cached by its files, so tasks that have the same files share it."""
 
 _Key = tuple[Task, bytes]
 _Report = Callable[[int, Verdict], None]
@@ -54,6 +63,7 @@ class Grader:
         self._resources = ExitStack()
         self._pool: Pool | None = None
         self._math: MathChecker | None = None
+        self._runtime = Runtime(settings.runtime, settings.memory_mb) if settings.runtime else None
         self._warned = False
         self.runs = 0
         """The verdicts that were worked out, and not taken from the cache."""
@@ -88,8 +98,41 @@ class Grader:
     def grade(
         self, items: Sequence[tuple[Task, str]], on_done: Callable[[int], None] | None = None
     ) -> list[Verdict]:
-        """A verdict on each whole program or final math answer. `on_done` is told how many more are done."""
-        return self._verdicts([Job(task, answer) for task, answer in items], on_done)
+        """A verdict on each whole program, final answer, or workspace's changes as JSON.
+
+        `on_done` is told how many more are done.
+        """
+        changed = [(task, json.loads(answer)) for task, answer in items if task.kind == "workspace"]
+        jobs = [Job(task, answer) for task, answer in items if task.kind != "workspace"]
+        of_files, others = iter(self.grade_files(changed, on_done)), iter(self._verdicts(jobs, on_done))
+        return [next(of_files if task.kind == "workspace" else others) for task, _ in items]
+
+    def grade_files(
+        self, items: Sequence[tuple[Task, Changes]], on_done: Callable[[int], None] | None = None
+    ) -> list[WorkspaceVerdict]:
+        """A verdict on each workspace, from a clean copy with the task's own tests and configuration."""
+        steps = [
+            workspaces.grade(
+                task, changes, self._custom and _ask_custom(self._custom, task, as_answer(changes))
+            )
+            for task, changes in items
+        ]
+        return workspaces.drive(steps, self._run_pytest, on_done)
+
+    def run_tests(self, items: Sequence[tuple[Task, Changes]]) -> list[PytestRun]:
+        """The visible tests in each workspace as its solver left it, tampering and all."""
+        return workspaces.drive((workspaces.run_as_left(*item) for item in items), self._run_pytest)
+
+    def check_tests(self, items: Sequence[tuple[Task, Changes, str]]) -> list[Verdict]:
+        """For each workspace and extra test file: passed if the test called the solver's code, and held.
+
+        One that breaks the rules for a sound test has the status `bad_assert`.
+        """
+        return workspaces.drive((workspaces.check_test(*item) for item in items), self._run_pytest)
+
+    def _run_pytest(self, requests: list[str]) -> list[WatchedRun]:
+        runs = self._verdicts([Job(_ANY_TASK, request, "pytest") for request in requests])
+        return [run if isinstance(run, WatchedRun) else WatchedRun(*astuple(run)) for run in runs]
 
     @property
     def is_custom(self) -> bool:
@@ -123,9 +166,16 @@ class Grader:
         jobs = {
             index: Job(task, task.reference) if task.reference else Job(task, "", "examine")
             for index, task in enumerate(tasks)
-            if not self._custom and task.tests and (task.reference or isinstance(task.tests, Script))
+            if not self._custom
+            and task.kind != "workspace"
+            and task.tests
+            and (task.reference or isinstance(task.tests, Script))
         }
         reasons: list[str | None] = [None] * len(tasks)
+        spaces = [index for index, task in enumerate(tasks) if task.kind == "workspace" and not self._custom]
+        faults = workspaces.drive((workspaces.examine(tasks[i]) for i in spaces), self._run_pytest, on_done)
+        for index, fault in zip(spaces, faults, strict=True):
+            reasons[index] = fault and f"{CANNOT_RUN}: {fault}"
         for (index, job), verdict in zip(
             jobs.items(), self._verdicts([*jobs.values()], on_done), strict=True
         ):
@@ -172,9 +222,14 @@ class Grader:
         return [verdicts[index] for index in range(len(jobs))]
 
     def _work_out(self, jobs: list[Job], report: _Report) -> None:
-        code, math = [], []
+        code, math, contained = [], [], []
         for index, (task, answer, question, source) in enumerate(jobs):
-            if self._custom and question == "tests":
+            if question == "pytest" and self._runtime:
+                contained.append(index)
+            elif question == "pytest":
+                _require_folders()
+                code.append(index)
+            elif self._custom and question == "tests":
                 report(index, _ask_custom(self._custom, task, answer))
             elif task.kind == "math" and task.answer is not None and question == "tests":
                 math.append(index)
@@ -191,6 +246,14 @@ class Grader:
             pairs = [(jobs[index].answer, jobs[index].task.answer or "") for index in chunk]
             for index, verdict in zip(chunk, self._math_checker().check(pairs), strict=True):
                 report(index, verdict)
+        if contained:
+            assert self._runtime
+            run = partial(run_in_container, self._runtime, self._settings.image, self._settings.cpu_seconds)
+            with ThreadPoolExecutor(self._settings.workers or min(usable_cores(), 16)) as threads:
+                for index, ending in zip(
+                    contained, threads.map(run, (jobs[i].answer for i in contained)), strict=True
+                ):
+                    report(index, read_ending(ending))
         if code:
             self._sandbox().run([jobs[i] for i in code], lambda i, result: report(code[i], _read(result)))
 
@@ -211,9 +274,18 @@ class Grader:
         return self._math
 
 
+def _require_folders() -> None:
+    layers = find_confinement().layers
+    if layers.seccomp and not layers.paths:
+        raise InputError(
+            "On this platform confined code can write no file, so it cannot hold a workspace. "
+            "Use Linux 5.13 or later, or name a container runtime as sandbox.runtime."
+        )
+
+
 def _read(result: Any) -> Verdict:
     if not isinstance(result, Lost):
-        return Verdict(*result)
+        return read_ending(Ending(*result)) if len(result) == len(Ending._fields) else Verdict(*result)
     if result.status is None:
         return Verdict(None, "grader_error", "the checker ended twice while it ran these tests")
     return Verdict(False, result.status, "the tests could not get through what the program returned")

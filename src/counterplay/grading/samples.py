@@ -1,15 +1,21 @@
 """From a sample's text to what the grader is to check."""
 
 from counterplay.grading.extract import abstains, extract_answer, extract_program
+from counterplay.grading.file_blocks import extract_files
 from counterplay.grading.syntax import statements
-from counterplay.grading.verdict import Verdict
+from counterplay.grading.verdict import Verdict, WorkspaceVerdict
 from counterplay.tasks.limits import MAX_TEXT_CHARS
 from counterplay.tasks.record import Task
 from counterplay.tasks.samples import Form
+from counterplay.tasks.workspace import as_answer
 
 
 def read_attempt(task: Task, text: str, form: Form = "response") -> str | Verdict:
-    """The whole program or the final answer; or the verdict, where there is nothing to check."""
+    """The whole program, the final answer or the changed files; or a verdict, with nothing to check."""
+    if task.kind == "workspace":
+        return text if form == "files" else _changes(task, text, form)
+    if form == "files":
+        return Verdict(False, "no_answer", f"the sample holds files, and this is a {task.kind} task")
     if len(text) > MAX_TEXT_CHARS:
         return Verdict(False, "too_long", f"over {MAX_TEXT_CHARS:,} characters")
     if task.kind == "open":
@@ -21,6 +27,18 @@ def read_attempt(task: Task, text: str, form: Form = "response") -> str | Verdic
     if attempt is None:
         return Verdict(False, "no_answer", f"the sample holds no {'final answer' if has_key else 'code'}")
     return attempt
+
+
+def _changes(task: Task, text: str, form: Form) -> str | Verdict:
+    if len(text) > MAX_TEXT_CHARS:
+        return WorkspaceVerdict(False, "too_long", f"over {MAX_TEXT_CHARS:,} characters")
+    if form != "solution" and abstains(text):
+        return WorkspaceVerdict(False, "abstained")
+    fence = "`" * (text.count("`") + 3)
+    files = extract_files(f"{fence}python\n{text}\n{fence}" if form == "solution" else text, task.workspace)
+    if not files:
+        return WorkspaceVerdict(False, "no_answer", "the sample holds no file, or does not say which it is")
+    return as_answer(files)
 
 
 def _program(task: Task, text: str, form: Form) -> str | None:

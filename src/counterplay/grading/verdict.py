@@ -38,7 +38,7 @@ class PytestRun(Verdict):
 
 PASSED = Verdict(True, "passed")
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
-_FOLDER = re.compile(r"[^\s'\"]*/counterplay-[0-9a-f]{16}/\w+")
+_FOLDER = re.compile(r"(?<![^\s'\"(=])[^\s'\"(=]*?/counterplay-[0-9a-f]{16}/\w+(?:/work\b)?")
 _CHARACTERS = 300
 
 
@@ -47,8 +47,12 @@ class BadTask(Exception):
 
 
 def failed(status: str, detail: str) -> Verdict:
-    detail = _FOLDER.sub(".", _ADDRESS.sub("0x", detail[: 2 * _CHARACTERS]))[:_CHARACTERS]
-    return Verdict(False, status, detail.encode(errors="replace").decode())
+    return Verdict(False, status, steady(detail[: 2 * _CHARACTERS])[:_CHARACTERS])
+
+
+def steady(text: str) -> str:
+    """Without the addresses and the folders that differ from run to run."""
+    return _FOLDER.sub(".", _ADDRESS.sub("0x", text)).encode(errors="replace").decode()
 
 
 def describe(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,10 +15,20 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from counterplay.sandbox.limits import FILE_BYTES, FILES, MIB, OUT_OF_MEMORY, THREADS, Limits, Stopped
+from counterplay.sandbox.limits import (
+    FILE_BYTES,
+    FILES,
+    MIB,
+    OUT_OF_MEMORY,
+    PROCESSES,
+    PROJECT_FILES,
+    THREADS,
+    Limits,
+    Stopped,
+)
 from counterplay.sandbox.peer import Channel, Peer
 
-_WAITING = (psutil.STATUS_SLEEPING, psutil.STATUS_STOPPED)
+_WAITING = (psutil.STATUS_SLEEPING, psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
 class Usage(NamedTuple):
@@ -25,17 +36,34 @@ class Usage(NamedTuple):
     asleep: bool
     threads: int
     folder_full: bool
+    processes: int
+    started_bytes: int
+    """The memory in use by the processes that it started, less what they share with files."""
 
 
-def measure(pid: int, folder: Path) -> Usage:
-    try:
-        process = psutil.Process(pid)
-        with process.oneshot():
-            times, threads = process.cpu_times(), process.num_threads()
-            asleep = process.status() in _WAITING and (not 1 < threads <= THREADS or _all_asleep(process))
-    except psutil.Error:  # it has just ended, which its channel will show
-        return Usage(0.0, False, 0, False)
-    return Usage(times.user + times.system, asleep, threads, _is_full(folder))
+def measure(pid: int, folder: Path, spawns: bool) -> Usage:
+    members = _group(pid) if spawns else [pid]
+    seconds, threads, memory, asleep = 0.0, 0, 0, True
+    for member in members[: PROCESSES + 1]:
+        with suppress(psutil.Error):  # it has just ended
+            process = psutil.Process(member)
+            with process.oneshot():
+                count = process.num_threads()
+                seconds, threads = seconds + sum(process.cpu_times()[:4]), threads + count
+                asleep &= process.status() in _WAITING and (not 1 < count <= THREADS or _all_asleep(process))
+                if member != pid:
+                    held = process.memory_info()
+                    memory += held.rss - getattr(held, "shared", 0)
+    is_full = _is_full(folder, PROJECT_FILES if spawns else FILES)
+    return Usage(seconds, asleep, threads, is_full, len(members), memory)
+
+
+def _group(leader: int) -> list[int]:
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError):
+            members += [pid] if os.getpgid(pid) == leader else []
+    return members
 
 
 def has_ended(pid: int) -> bool:
@@ -55,7 +83,7 @@ def _all_asleep(process: psutil.Process) -> bool:
         return False
 
 
-def _is_full(folder: Path) -> bool:
+def _is_full(folder: Path, most: int) -> bool:
     count = size = 0
     pending = [str(folder)]
     while pending:
@@ -64,7 +92,7 @@ def _is_full(folder: Path) -> bool:
                 for entry in entries:
                     count += 1
                     size += entry.stat(follow_symlinks=False).st_size
-                    if count > FILES or size > FILE_BYTES:
+                    if count > most or size > FILE_BYTES:
                         return True
                     if entry.is_dir(follow_symlinks=False):
                         pending.append(entry.path)
@@ -76,7 +104,9 @@ def _is_full(folder: Path) -> bool:
 
 
 def remove(folder: Path) -> None:
-    """Unlike shutil.rmtree, these programs cope with any depth and with folders of mode 0."""
+    """Where shutil.rmtree gives up, these programs cope with any depth and with folders of mode 0."""
+    with suppress(OSError, RecursionError):
+        shutil.rmtree(folder)
 
     def succeeds(*command: str) -> bool:
         done = subprocess.run([*command, folder], env={"PATH": os.defpath}, capture_output=True)
@@ -97,9 +127,9 @@ class Child(Peer):
     They count CPU time and time asleep, never time spent waiting for a core.
     """
 
-    def __init__(self, nursery: socket.socket, limits: Limits) -> None:
+    def __init__(self, nursery: socket.socket, limits: Limits, spawns: bool = False) -> None:
         self._nursery, self._usual = nursery, limits
-        self._pid, (end, self._stdin, self._stdout) = _exchange(nursery, "fork")
+        self._pid, (end, self._stdin, self._stdout) = _exchange(nursery, "fork", spawns)
         self._end = socket.socket(fileno=end)
         super().__init__(Channel(self._end, self._watch))
         self.stopped: Stopped | None = None
@@ -169,7 +199,7 @@ class Child(Peer):
         if now - self._looked < _LOOK_SECONDS:
             return
         usage = Usage(*self._request("look"))
-        spent = 0.0 if self._cpu is None else usage.cpu_seconds - self._cpu
+        spent = 0.0 if self._cpu is None else max(usage.cpu_seconds - self._cpu, 0.0)
         self._busy += spent
         self._total += spent
         if usage.asleep:  # a long gap means that the checker was busy, and the child rightly idle
@@ -178,6 +208,10 @@ class Child(Peer):
         limits = self._limits
         if usage.threads > THREADS:
             raise Stopped("process_limit", f"over {THREADS} threads")
+        if usage.processes > PROCESSES:
+            raise Stopped("process_limit", f"over {PROCESSES} processes")
+        if usage.started_bytes > limits.memory_mb * MIB:
+            raise Stopped("memory_limit", f"over {limits.memory_mb} MiB in the processes that it started")
         if usage.folder_full:
             raise Stopped("file_limit", "it filled its folder")
         if max(self._busy, self._asleep) > limits.cpu_seconds or now - self._began > limits.wall_seconds:
@@ -228,12 +262,16 @@ class Children:
         self._kept: dict[str, Child] = {}
 
     def preload(self, module: str) -> None:
-        """Have later children start with one of our modules, which is too heavy to give to all."""
+        """Have later children start with one of our modules, which is too heavy to give to all.
+
+        Its `warm_up`, if it has one, is called once in their parent.
+        """
         _exchange(self._nursery, "import", module)
 
     @contextmanager
-    def fresh(self) -> Iterator[Child]:
-        child = Child(self._nursery, self.limits)
+    def fresh(self, spawns: bool = False) -> Iterator[Child]:
+        """With `spawns`, the child may start processes of its own."""
+        child = Child(self._nursery, self.limits, spawns)
         try:
             yield child
         finally:

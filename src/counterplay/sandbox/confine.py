@@ -6,10 +6,12 @@ Where Landlock is missing, a mount namespace or macOS's Seatbelt keeps a process
 libc directly: no kept binding covers them, and `os.unshare` needs Python 3.12.
 """
 
+import _multiprocessing  # type: ignore[import-not-found]
 import ctypes
 import errno
 import fcntl
 import json
+import mmap
 import os
 import resource
 import signal
@@ -25,14 +27,22 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from landlockpy import AccessFS, Ruleset, Scope
 from seccompy import Action, ArgCmp, CmpOp, Filter, supported, syscall_nr
 
-from counterplay.sandbox.limits import FILE_BYTES, MIB, OPEN_FILES, RECURSION, STACK_BYTES, Limits
+from counterplay.sandbox.limits import (
+    FILE_BYTES,
+    MIB,
+    OPEN_FILES,
+    PROJECT_OPEN_FILES,
+    RECURSION,
+    STACK_BYTES,
+    Limits,
+)
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _PRCTL = getattr(_LIBC, "prctl", None)
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR
@@ -56,12 +66,16 @@ class Layers:
 
 
 class Cell:
-    """A private folder and the rules around it, prepared once for the processes that use it in turn."""
+    """A private folder and the rules around it, prepared once for the processes that use it in turn.
 
-    def __init__(self, folder: Path, readable: list[Path], layers: Layers) -> None:
-        self.folder, self._readable, self._layers = folder, readable, layers
-        self._ruleset = _landlock(folder, readable) if layers.paths == "landlock" else None
-        self._filter = compile_filter(paths_confined=layers.paths is not None) if layers.seccomp else None
+    One that `spawns` may start processes, which inherit the rules and cannot leave its process group.
+    """
+
+    def __init__(self, folder: Path, readable: list[Path], layers: Layers, spawns: bool = False) -> None:
+        self.folder, self.spawns, self._readable, self._layers = folder, spawns, readable, layers
+        self._ruleset = _landlock(folder, readable, spawns) if layers.paths == "landlock" else None
+        signals = spawns and self._ruleset is not None and Scope.SIGNAL in self._ruleset.scoped
+        self._filter = compile_filter(layers.paths is not None, spawns, signals) if layers.seccomp else None
 
     def enter(self, keep: tuple[int, ...]) -> None:
         """Of the inherited descriptors, only `keep`, stdin and stdout stay open."""
@@ -74,6 +88,10 @@ class Cell:
             enter_seatbelt(self.folder, self._readable)
         os.chdir(self.folder)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.folder)
+        if self.spawns:
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}"
+            os.environ.update(PATH=path, PYTHONHASHSEED="0", PYTHONUTF8="1", PYTHONDONTWRITEBYTECODE="1")
+            vars(_multiprocessing)["SemLock"] = _Semaphore
         edges = [2, *sorted(keep), 1 << 16]
         for low, high in pairwise(edges):
             os.closerange(low + 1, high)
@@ -83,22 +101,40 @@ class Cell:
             self._filter.load()
 
 
-def _landlock(folder: Path, readable: list[Path]) -> Ruleset:
+class _Semaphore(_multiprocessing.SemLock):  # type: ignore[misc]
+    """For multiprocessing, whose own are files in /dev/shm. This one is in memory that a fork shares."""
+
+    _memory: ClassVar[list[ctypes.c_char]] = []
+
+    def __new__(cls, kind: int, value: int, most: int, *_: object) -> Any:
+        cls._memory.append(memory := ctypes.c_char.from_buffer(mmap.mmap(-1, mmap.PAGESIZE)))
+        _check(_LIBC.sem_init(ctypes.byref(memory), 1, value))
+        return cls._rebuild(ctypes.addressof(memory), kind, most, None)
+
+
+def adopt_orphans() -> None:
+    """So that this process can wait for all that its children start."""
+    if _PRCTL:
+        _PRCTL(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _landlock(folder: Path, readable: list[Path], spawns: bool) -> Ruleset:
     ruleset = Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET)
+    execute = AccessFS.EXECUTE if spawns else AccessFS(0)
     for path in readable:
-        ruleset.allow_path(path, _READ if path.is_dir() else AccessFS.READ_FILE)
+        ruleset.allow_path(path, execute | (_READ if path.is_dir() else AccessFS.READ_FILE))
     for entry in sys.path:
         if Path(entry).is_dir() and any(path.parent == Path(entry) for path in readable):
             ruleset.allow_path(entry, AccessFS.READ_DIR)  # the import system lists a folder to search it
     ruleset.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE)
-    ruleset.allow_path(folder, _OWN)
+    ruleset.allow_path(folder, _OWN | AccessFS.MAKE_SYM if spawns else _OWN)
     return ruleset
 
 
-def limit_child(limits: Limits) -> None:
+def limit_child(limits: Limits, spawns: bool) -> None:
     _cap(resource.RLIMIT_AS, limits.memory_mb * MIB)
     _cap(resource.RLIMIT_FSIZE, FILE_BYTES)
-    _cap(resource.RLIMIT_NOFILE, OPEN_FILES)
+    _cap(resource.RLIMIT_NOFILE, PROJECT_OPEN_FILES if spawns else OPEN_FILES)
     _cap(resource.RLIMIT_CORE, 0)
     with suppress(ValueError):  # only the soft limit: programs often raise it further themselves
         resource.setrlimit(resource.RLIMIT_STACK, (STACK_BYTES, resource.getrlimit(resource.RLIMIT_STACK)[1]))
@@ -148,6 +184,12 @@ def python_files() -> list[Path]:
     )
 
 
+def program_files() -> list[Path]:
+    """The system's programs, and what Python needs to start again."""
+    python = Path(sys.executable)
+    return _existing(["/bin", "/usr/bin", python.parent, python.resolve(), Path(sys.prefix, "pyvenv.cfg")])
+
+
 def importable_files() -> list[Path]:
     """For tests alone: the modules and packages of editable installs and of PYTHONPATH, not their folders."""
     standard = python_files()
@@ -177,16 +219,22 @@ _ALWAYS = """
     getpid getppid gettid getuid geteuid getgid getegid getrusage getrandom uname sysinfo umask
 """
 _BY_PATH = "mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2"
+_SPAWNING = """
+    fork vfork execve wait4 waitid getpgid getpgrp getsid getgroups arch_prctl set_tid_address close_range
+    fchdir fdatasync flock statfs fstatfs fadvise64 sendfile sendmsg shutdown getitimer rt_sigtimedwait
+"""
+_NEW_NAMESPACE_OR_PARENT = 0x7E020000 | 0x8000
 _WRITING = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _CLONE_THREAD = 0x10000
 _SOCKET_TYPE = 0xF
 
 
 @cache
-def compile_filter(*, paths_confined: bool) -> Filter:
+def compile_filter(paths_confined: bool, spawns: bool = False, signals: bool = False) -> Filter:
     """The seccomp filter: the system calls that computing needs. Every other one fails with EPERM.
 
-    Unless another layer confines paths, files can be opened only for reading.
+    Unless another layer confines paths, files can be opened only for reading. `signals` is for where
+    Landlock keeps them to the processes that this one starts.
     """
     if not supported():  # this also finds libc, which would otherwise cost every child milliseconds
         raise OSError("the kernel has no seccomp filters")
@@ -215,6 +263,19 @@ def compile_filter(*, paths_confined: bool) -> Filter:
     for name in _BY_PATH.split() if paths_confined else ():
         allow(name)
     allow("clone", masked(0, _CLONE_THREAD, _CLONE_THREAD))
+    if spawns:
+        allow("clone", masked(0, _NEW_NAMESPACE_OR_PARENT, 0))
+        for name in (*_SPAWNING.split(), *(("symlink", "symlinkat") if paths_confined else ())):
+            allow(name)
+        for command in (fcntl.F_GETLK, fcntl.F_SETLK, fcntl.F_SETLKW):  # SQLite's
+            allow("fcntl", equal(1, command))
+        # Landlock does not cover a file's mode and times. Setting them does nothing, so that copying works.
+        for name in ("chmod", "fchmod", "fchmodat", "listxattr", "llistxattr"):
+            with suppress(ValueError):
+                rules.errno(syscall_nr(name), 0)
+        rules.errno("utimensat", 0, args=[ArgCmp(2, CmpOp.NE, 0)])
+    for name in ("kill", "tgkill") if signals else ():
+        allow(name)
     rules.errno("clone3", errno.ENOSYS)  # its flags cannot be filtered; libc then falls back on clone
     # asyncio needs a pair of sockets. A datagram pair could be pointed at another address.
     allow("socketpair", equal(0, socket.AF_UNIX), masked(1, _SOCKET_TYPE, socket.SOCK_STREAM))

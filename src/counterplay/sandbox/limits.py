@@ -10,6 +10,10 @@ VALUE_BYTES = 128 * MIB
 FILES = 1000
 OPEN_FILES = 64
 THREADS = 256
+PROCESSES = 32
+"""At once, in a child that may start any."""
+PROJECT_FILES, PROJECT_OPEN_FILES = 10_000, 256
+"""For such a child, which holds a whole workspace."""
 RECURSION = 100_000
 STACK_BYTES = 120 * MIB  # Linux leaves at least 128 MiB free below the main stack
 CALLS_WORTH = 15

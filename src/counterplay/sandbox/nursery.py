@@ -24,9 +24,11 @@ from counterplay.sandbox.children import Children, has_ended, measure, remove
 from counterplay.sandbox.confine import (
     Cell,
     Layers,
+    adopt_orphans,
     importable_files,
     limit_checker,
     limit_child,
+    program_files,
     python_files,
 )
 from counterplay.sandbox.limits import OUT_OF_MEMORY, Limits
@@ -40,6 +42,7 @@ class Nursery:
     def __init__(self, root: Path, limits: Limits, layers: Layers) -> None:
         self._root, self._limits, self._layers = root, limits, layers
         self._readable = python_files()
+        self._programs = program_files()
         self._vacant: list[Cell] = []
         self._cells: dict[int, Cell] = {}
 
@@ -65,14 +68,16 @@ class Nursery:
                 match json.loads(line.recv(256) or b"null"):
                     case None:
                         return
-                    case ["fork"]:
-                        self._fork_child(line)
+                    case ["fork", spawns]:
+                        self._fork_child(line, spawns)
                     case ["import", name] if name.startswith("counterplay."):
-                        importlib.import_module(name)
-                        gc.freeze()
+                        if name not in sys.modules:
+                            getattr(importlib.import_module(name), "warm_up", lambda: None)()
+                            gc.freeze()
                         line.send(b"null")
                     case ["look", pid]:
-                        line.send(json.dumps(measure(pid, self._cells[pid].folder)).encode())
+                        cell = self._cells[pid]
+                        line.send(json.dumps(measure(pid, cell.folder, cell.spawns)).encode())
                     case ["ended", pid]:
                         line.send(json.dumps(has_ended(pid)).encode())
                     case ["kill", pid]:
@@ -80,11 +85,14 @@ class Nursery:
 
     def kill(self, pid: int) -> int:
         cell = self._cells.pop(pid)
-        for send in (os.kill, os.killpg):  # the group has others in it only where forks cannot be refused
+        for send in (os.kill, os.killpg):
             with suppress(ProcessLookupError, PermissionError):
                 send(pid, signal.SIGKILL)
         _, status = os.waitpid(pid, 0)
-        if any(cell.folder.iterdir()):
+        with suppress(ChildProcessError):
+            while cell.spawns:  # nothing may still write to the folder as it is removed
+                os.waitpid(-pid, 0)
+        if cell.spawns or any(cell.folder.iterdir()):
             remove(cell.folder)
         else:
             self._vacant.append(cell)
@@ -94,15 +102,18 @@ class Nursery:
         for pid in list(self._cells):
             self.kill(pid)
 
-    def _fork_child(self, line: socket.socket) -> None:
-        cell = self._vacant.pop() if self._vacant else self._new_cell(self._readable)
+    def _fork_child(self, line: socket.socket, spawns: bool) -> None:
+        if spawns:
+            cell = self._new_cell(self._readable + self._programs, spawns)
+        else:
+            cell = self._vacant.pop() if self._vacant else self._new_cell(self._readable)
         ours, theirs = socket.socketpair()
         stdin, stdout = _nameless_file(), _nameless_file()
 
         def obey() -> None:
             os.dup2(stdin, 0)
             os.dup2(stdout, 1)
-            limit_child(self._limits)
+            limit_child(self._limits, spawns)
             cell.enter(keep=(theirs.fileno(),))
             Peer(Channel(theirs), obedient=True).serve_forever()
 
@@ -112,8 +123,8 @@ class Nursery:
         os.close(stdin)
         os.close(stdout)
 
-    def _new_cell(self, readable: list[Path]) -> Cell:
-        return Cell(Path(tempfile.mkdtemp(dir=self._root)), readable, self._layers)
+    def _new_cell(self, readable: list[Path], spawns: bool = False) -> Cell:
+        return Cell(Path(tempfile.mkdtemp(dir=self._root)), readable, self._layers, spawns)
 
     def _fork(self, cell: Cell, body: Callable[[], None]) -> int:
         pid = os.fork()
@@ -162,6 +173,7 @@ def main() -> NoReturn:
     for name in [name for name in os.environ if name.startswith(("PYTHON", "LD_"))]:
         del os.environ[name]
     sys.set_int_max_str_digits(0)
+    adopt_orphans()
     module, _, name = plan["work"].partition(":")
     work = getattr(importlib.import_module(module), name)
     root = Path(plan["root"])

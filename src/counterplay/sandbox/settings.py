@@ -17,3 +17,7 @@ class SandboxSettings(Settings):
     only for a model whose vocabulary cannot name a file or a module."""
     allow_unconfined: bool = False
     """Run a model's code even where the platform cannot confine it."""
+    runtime: str | None = Field(default=None, min_length=1)
+    """A container runtime's command, such as `docker` or `podman`, in which to run workspace tasks."""
+    image: str | None = Field(default=None, min_length=1)
+    """The image for that runtime, with Python and pytest in it. A task's own `image` comes first."""

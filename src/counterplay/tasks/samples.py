@@ -8,9 +8,11 @@ from typing import Any, Literal
 from counterplay.errors import InputError
 from counterplay.tasks.files import Row, column_name, list_columns, read_rows
 from counterplay.tasks.formats.fields import Unusable, id_text, is_missing, lost_backslash, scalar_text
+from counterplay.tasks.formats.workspaces import file_map
+from counterplay.tasks.workspace import as_answer
 
-Form = Literal["solution", "completion", "response"]
-FORMS: tuple[Form, ...] = ("solution", "completion", "response")
+Form = Literal["solution", "completion", "response", "files"]
+FORMS: tuple[Form, ...] = ("solution", "completion", "response", "files")
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Sample:
     written_id: str | int
     """The id as the file has it, which is how its verdict gives it back."""
     form: Form
-    """A whole program, the continuation of the task's prompt, or a raw reply."""
+    """A whole program, the continuation of the task's prompt, a raw reply, or changed files as JSON."""
     text: str
     place: str
     others: dict[str, Any]
@@ -27,11 +29,12 @@ class Sample:
 
 
 def read_samples(path: Path) -> list[Sample]:
-    samples = [_sample(row) for row in read_rows(path, {"task_id", *FORMS})]
+    deletes = not path.name.endswith((".parquet", ".arrow", ".feather"))  # there a null is only padding
+    samples = [_sample(row, deletes) for row in read_rows(path, {"task_id", *FORMS})]
     if not samples:
         raise InputError(f"{path}: there are no samples in it. Give a line for each, with a 'task_id'.")
     # A model may really have written such a character, so the sample is graded as it is.
-    if lost := [sample for sample in samples if lost_backslash(sample.text)]:
+    if lost := [sample for sample in samples if sample.form != "files" and lost_backslash(sample.text)]:
         notice = "%s: JSON has read %s as a control character (in %d samples in all). Double each backslash."
         logging.getLogger("counterplay").warning(
             notice, lost[0].place, lost_backslash(lost[0].text), len(lost)
@@ -39,7 +42,7 @@ def read_samples(path: Path) -> list[Sample]:
     return samples
 
 
-def _sample(row: Row) -> Sample:
+def _sample(row: Row, deletes: bool) -> Sample:
     written: Any = row.fields.get("task_id", row.fields.get("id"))
     forms = [form for form in FORMS if form in row.fields]
     if not forms:
@@ -49,15 +52,21 @@ def _sample(row: Row) -> Sample:
     form = next(
         (form for form in forms if not is_missing(row.fields[form]) and row.fields[form] != ""), forms[0]
     )
+    if isinstance(row.fields.get("files"), dict) and any(row.fields["files"].values()):
+        form = "files"  # an agent's last reply may stand beside the files that it wrote
     try:
-        task_id, text = id_text(written, "task_id"), reply_text(row.fields[form], form)
+        task_id, text = id_text(written, "task_id"), _text(row.fields[form], form, deletes)
     except (Unusable, ValueError) as fault:
         raise InputError(f"{row.place}: {fault}. Correct the sample.") from None
     if not task_id:
         raise InputError(f"{row.place}: the sample has no 'task_id'. Add the id of its task.")
-    used = ("task_id" if "task_id" in row.fields else "id", *FORMS)
+    used = ("task_id" if "task_id" in row.fields else "id", form, *FORMS[:-1])
     others = {name: value for name, value in row.as_written.items() if column_name(name) not in used}
     return Sample(task_id, written if type(written) in (str, int) else task_id, form, text, row.place, others)
+
+
+def _text(value: Any, form: Form, deletes: bool) -> str:
+    return as_answer(file_map(value, form, deletes)) if form == "files" else reply_text(value, form)
 
 
 def reply_text(value: Any, name: str) -> str:

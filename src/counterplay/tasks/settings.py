@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from counterplay.settings import Settings, suggest
 
+WORKSPACE_FIELDS = ("files", "test_files", "hidden_test_files", "reference_files")
 TASK_FIELDS = (
     "id",
     "prompt",
@@ -17,6 +18,7 @@ TASK_FIELDS = (
     "rubric",
     "strong_tests",
     "contract",
+    *WORKSPACE_FIELDS,
 )
 
 

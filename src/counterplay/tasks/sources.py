@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -13,8 +13,10 @@ from counterplay.errors import InputError
 from counterplay.settings import suggest
 from counterplay.tasks import formats, hub, limits
 from counterplay.tasks.files import Row, bare_name, column_name, list_columns, read_rows
+from counterplay.tasks.folders import holds_workspaces, workspace_rows
 from counterplay.tasks.formats.contests import apps_folder_rows
 from counterplay.tasks.formats.fields import Unusable, nested, text
+from counterplay.tasks.formats.squad import with_questions
 from counterplay.tasks.generators import GENERATORS
 from counterplay.tasks.record import Skipped, Split, Task
 from counterplay.tasks.settings import TaskSettings
@@ -83,7 +85,8 @@ def _locate(source: str) -> tuple[str, list[hub.Part]]:
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"{source[:200]}: cannot be read ({error}). Check the path.") from error
     if exists:
-        return bare_name(path.resolve()), hub.folder_parts(path, None) if path.is_dir() else [hub.Part(path)]
+        has_parts = path.is_dir() and not holds_workspaces(path)
+        return bare_name(path.resolve()), hub.folder_parts(path, None) if has_parts else [hub.Part(path)]
     if hub.is_hub_name(source):
         return source, hub.hub_parts(source)
     names = [*hub.SHORT_NAMES, *GENERATORS]
@@ -93,6 +96,12 @@ def _locate(source: str) -> tuple[str, list[hub.Part]]:
         f"Did you mean '{nearest[0]}'?" if nearest else f"Give a path, a hub id or one of {', '.join(names)}."
     )
     raise InputError(f"{source}: there is no such file or folder. {cure}")
+
+
+def _rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
+    if holds_workspaces(path):
+        return workspace_rows(path)
+    return apps_folder_rows(path) if path.is_dir() else with_questions(read_rows(path, columns))
 
 
 class _Seen(NamedTuple):
@@ -127,7 +136,7 @@ class _Reader:
         columns = formats.KNOWN_COLUMNS.union(filter(None, named))
         found: dict[str, None] = {}
         place, recognised = "", False
-        for written in apps_folder_rows(part.path) if part.path.is_dir() else read_rows(part.path, columns):
+        for written in _rows(part.path, columns):
             place = place or written.place
             found.update(dict.fromkeys(written.fields))
             with limits.long_integers():

@@ -81,6 +81,8 @@ def load_splits(settings: TaskSettings, screen: Screen, names_functions: bool = 
 def fingerprint(task: Task) -> bytes:
     """A hash of the problem's wording, blind to letter case, spacing and the system message."""
     wording = "".join(message.content for message in task.prompt if message.role != "system")
+    if task.kind == "workspace":  # many may say no more than "Make the tests pass."
+        wording += "".join(f"\n{path}\n{text}" for path, text in sorted(task.workspace.after({}).items()))
     plain = " ".join(unicodedata.normalize("NFC", wording).casefold().split())
     return hashlib.blake2b(plain.encode(errors="replace"), digest_size=16).digest()
 
@@ -212,7 +214,7 @@ def _without_copies(tasks: list[Task], source: str) -> list[Task]:
     firsts: dict[object, Task] = {}
     for task in tasks:
         # Code tasks with one prompt may differ in their tests, and others in a passage beside the prompt.
-        is_code = task.kind in ("function", "program")
+        is_code = task.kind in ("function", "program", "workspace")
         texts = tuple(value for value in task.fields.values() if isinstance(value, str))
         firsts.setdefault(task.id if is_code else (task.prompt, task.split, texts), task)
     if not tasks or len(tasks) < 2 * len(firsts):

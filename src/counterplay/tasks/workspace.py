@@ -14,7 +14,8 @@ Changes = Mapping[str, str | None]
 
 MAX_FILES = 5000
 MAX_CHARACTERS = 32 * 2**20
-"""Of all the files of one task."""
+_TEST_NAME = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
+_TEST = re.compile(r"^[ \t]*+(?:async )?def test", re.MULTILINE)
 _NAME_BYTES, _PATH_BYTES = 255, 1024
 
 
@@ -29,6 +30,8 @@ class Workspace:
     """Changes that should pass every test."""
     withheld: tuple[str, ...] = ()
     """Folders of the task's source that give its answer away, such as Exercism's `.meta`."""
+    image: str | None = None
+    """The container image with the packages that it needs, which counts only if a runtime is set."""
 
     def __hash__(self) -> int:
         parts = (self.files, self.test_files, self.hidden_test_files, self.reference_files)
@@ -68,6 +71,35 @@ def inner_path(path: str) -> str | None:
         return None
     is_long = len(plain.encode()) > _PATH_BYTES or any(len(part.encode()) > _NAME_BYTES for part in parts)
     return None if is_long else plain
+
+
+def unfit(files: Files) -> str | None:
+    """Why these files cannot be laid out in a folder."""
+    if len(files) > MAX_FILES or sum(map(len, files.values())) > MAX_CHARACTERS:
+        return f"a workspace may hold {MAX_FILES:,} files and {MAX_CHARACTERS:,} characters at most"
+    for path, text in files.items():
+        for slash in re.finditer("/", path):
+            if path[: slash.start()] in files:
+                return f"{path[: slash.start()]} is both a file and a folder"
+        # The other surrogates stand for bytes that are not UTF-8, as in a task's binary data.
+        if not text.isascii() and re.search("[\ud800-\udc7f\udd00-\udfff]", text):
+            return f"{path} holds half of a Unicode character"
+    return None
+
+
+def is_test_name(path: str) -> bool:
+    """Whether pytest would take it for a test file."""
+    return _TEST_NAME.search(path) is not None
+
+
+def holds_tests(source: str) -> bool:
+    return _TEST.search(source) is not None
+
+
+def test_modules(files: Files) -> list[str]:
+    """Those of a task's test files that pytest is to run. The rest are their helpers and data."""
+    python = sorted(path for path in files if path.endswith(".py") and not path.endswith("conftest.py"))
+    return [path for path in python if is_test_name(path) or holds_tests(files[path])]
 
 
 def as_answer(changes: Changes) -> str:

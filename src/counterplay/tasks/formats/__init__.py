@@ -12,7 +12,7 @@ from counterplay.tasks.formats import benchmarks, contests, own
 from counterplay.tasks.formats.answers import KEY_COLUMNS, option_columns
 from counterplay.tasks.formats.fields import Unusable, decoded, id_text, is_missing, list_of, nested, text
 from counterplay.tasks.record import Task
-from counterplay.tasks.settings import TASK_FIELDS
+from counterplay.tasks.settings import TASK_FIELDS, WORKSPACE_FIELDS
 
 ID_COLUMNS = ("id", "task_id", "problem_id", "question_id", "unique_id")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -181,6 +181,10 @@ def _other_columns(fields: Fields, found: _Format, task: Task) -> dict[str, Any]
     used = {"prompt", "rubric", *ID_COLUMNS, *found.marks.split()[:1]}
     if task.kind != "open":
         used |= {*TASK_FIELDS, *found.marks.split(), *found.others.split()}
+    if task.kind == "workspace":
+        used |= {"withheld", "image"}
+    else:
+        used -= {*WORKSPACE_FIELDS}
     if task.kind == "choice":
         used |= {*option_columns(fields), *KEY_COLUMNS}
     return {

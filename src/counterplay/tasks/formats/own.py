@@ -19,7 +19,8 @@ from counterplay.tasks.formats.fields import (
     scalar_text,
     text,
 )
-from counterplay.tasks.record import Message, Task
+from counterplay.tasks.formats.workspaces import FAULT, is_workspace, read_workspace
+from counterplay.tasks.record import Message, Task, workspace_task
 from counterplay.tasks.suites import JsonCalls, Script, Stdio, Suite
 
 PROMPT_COLUMNS = ("prompt", "question", "problem", "messages", "problem_statement")
@@ -31,9 +32,13 @@ _CASE_KEYS = (("input", "output"), ("inputs", "outputs"), ("stdin", "stdout"), (
 
 
 def read(fields: Fields) -> Task:
+    if FAULT in fields:
+        raise Unusable(fields[FAULT])
     prompt = next((fields[name] for name in PROMPT_COLUMNS if not is_missing(fields.get(name))), None)
     task = Task(id="", kind="open", prompt=_messages(prompt), rubric=_rubric(fields.get("rubric")))
     _refuse_lost_backslashes([[message.content for message in task.prompt], fields.get("rubric")])
+    if is_workspace(fields):
+        return replace(workspace_task("", task.prompt, read_workspace(fields)), rubric=task.rubric)
     entry_point = text(fields, "entry_point").strip()
     if tests := listed_tests(fields.get("tests"), "tests", entry_point):
         return _code_task(task, fields, tests, entry_point)
@@ -91,6 +96,8 @@ def _is_math(fields: Fields, task: Task) -> bool:
 
 
 def _lacks_tests(fields: Fields) -> bool:
+    if "test_files" in fields and fields.get("files"):
+        return True
     if "tests" not in fields:
         return False
     return not is_missing(fields["tests"]) or not {"rubric", "answer"} & fields.keys()

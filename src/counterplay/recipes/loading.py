@@ -36,6 +36,8 @@ _PATH_KEYS = {
     "warm_start.run",
     "compute.vllm_folder",
 }
+_PLUGIN = re.compile(r"[^\n{]+\.py:[^\W\d]\w*")
+"""As a game's own table may name one. A prompt's template has a brace, so it is never taken for one."""
 
 
 def shipped_names() -> list[str]:
@@ -161,7 +163,7 @@ def _anchor(value: Any, folder: Path, key: str = "") -> Any:
         return {name: _anchor(item, folder, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchor(item, folder, key) for item in value]
-    if key not in _PATH_KEYS or not isinstance(value, str) or not value:
+    if not isinstance(value, str) or not value or not (key in _PATH_KEYS or _PLUGIN.fullmatch(value)):
         return value
     if is_plugin(value):
         file, _, name = value.rpartition(":")

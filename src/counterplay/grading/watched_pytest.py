@@ -11,7 +11,6 @@ from __future__ import annotations
 import ast
 import atexit
 import builtins
-import importlib
 import os
 import random
 import runpy
@@ -28,6 +27,7 @@ from operator import is_
 from pathlib import Path
 from typing import Any
 
+import _pytest.config
 import pytest
 from _pytest.assertion import rewrite
 
@@ -43,6 +43,8 @@ _DATA = frozenset((int, float, str, bytes, bool, type(None)))
 _MOST_COMPARED, _MOST_OPENED = 10_000, 1000
 _CHECK = "@compared"  # like pytest's own, a name that no source can spell
 _USUAL: list[_Snapshot] = []
+_READY: list[pytest.Config] = []
+"""pytest with its own plug-ins registered, which takes a quarter of a short run."""
 
 
 class _Snapshot:
@@ -318,6 +320,18 @@ def _forget_modules(names: list[str]) -> None:
                 del sys.modules[each]
 
 
+def _start_from(config: pytest.Config) -> None:
+    """Have the next `pytest.main` go on from this one."""
+    usual = _pytest.config.get_config
+
+    def get_config(args: Any = None, plugins: Any = None, **_: Any) -> pytest.Config:
+        _pytest.config.get_config = usual
+        config.invocation_params = config.InvocationParams(args=args, plugins=plugins, dir=Path.cwd())
+        return config
+
+    _pytest.config.get_config = get_config
+
+
 def _remember_runner() -> None:
     _check_comparisons()
     modules = [each for name, each in sys.modules.items() if name.partition(".")[0] in _RUNNER]
@@ -347,6 +361,8 @@ def run(text: str, secret: str) -> str:
         if "pytest" in request["modules"]:  # as under `python -m pytest`, the workspace's own is run
             runpy.run_module("pytest", run_name="__main__")
             sys.exit(0)
+        if _READY:
+            _start_from(_READY.pop())
         code = int(pytest.main(arguments, [witness]))
         if os.getpid() != process:
             sys.exit(code)
@@ -378,12 +394,14 @@ def warm_up() -> None:
         pytest.main([*_OPTIONS, *alone, f"--basetemp={folder}/temporary", str(file)])
     sys.path[:] = path
     sys.modules.pop(loaded, None)
-    # Half of a short run goes on searching all the names of pytest's own modules for hooks and fixtures.
+    _READY.append(config := _pytest.config.get_config([*_OPTIONS]))
+    # A third of a short run goes on searching all the names of pytest's own plug-ins for hooks and fixtures.
     fixture = type(pytest.fixture(lambda: None))
-    for name in importlib.import_module("_pytest.config").default_plugins:
-        names = vars(importlib.import_module(f"_pytest.{name}"))
-        found = [key for key, value in names.items() if key.startswith("pytest_") or type(value) is fixture]
-        names["__dir__"] = found.copy
+    modules = [each for each in config.pluginmanager.get_plugins() if isinstance(each, types.ModuleType)]
+    kinds = [pytest.Session, pytest.Config, pytest.PytestPluginManager, pytest.TerminalReporter, _Witness]
+    for owner in (*modules, *kinds):
+        names = [key for key in dir(owner) if "pytest_" in key or type(getattr(owner, key)) is fixture]
+        setattr(owner, "__dir__", names.copy)  # noqa: B010
     _remember_runner()
 
 

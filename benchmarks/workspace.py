@@ -1,6 +1,7 @@
-"""Time the grading of a small workspace beside a fresh `python -m pytest` on the same files.
+"""Workspace grading beside a fresh `python -m pytest`: its speed, and whether the verdicts agree.
 
     python benchmarks/workspace.py [--samples 30] [--rounds 3]
+    python benchmarks/workspace.py --quixbugs FOLDER
 
 Each side runs one sample at a time, and no two samples are alike, so nothing comes from a cache.
 Half of them are right. CPU time includes every process that a side starts, but not the grader's one start.
@@ -8,10 +9,12 @@ Half of them are right. CPU time includes every process that a side starts, but 
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -22,6 +25,7 @@ import psutil
 from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Message, Task, workspace_task
+from counterplay.tasks.sources import read_source
 from counterplay.tasks.workspace import Workspace
 
 
@@ -51,11 +55,39 @@ def cpu_seconds() -> float:
     return sum(sum(each.cpu_times()[:4]) for each in (own, *own.children(recursive=True)))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=30)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+def compare_on_quixbugs(folder: Path) -> None:
+    """pytest runs in QuixBugs's own checkout, so none of our reading of its layout is on that side."""
+
+    def by_pytest(name: str, *options: str) -> str:
+        command = [sys.executable, "-B", "-m", "pytest", "--disable-plugin-autoload", "-pno:cacheprovider"]
+        try:
+            done = subprocess.run(
+                [*command, f"python_testcases/test_{name}.py", *options],
+                cwd=folder,
+                capture_output=True,
+                timeout=30,
+                preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31)),
+            )
+        except subprocess.TimeoutExpired:
+            return "timeout"
+        return "failed" if done.returncode else "passed"
+
+    tasks = read_source(str(folder)).tasks
+    with Grader(SandboxSettings(workers=1)) as grader:
+        for kind, options in (("correct", ["--correct"]), ("buggy", [])):
+            ours = grader.grade_files(
+                [(task, task.workspace.reference_files if options else {}) for task in tasks]
+            )
+            pairs = [
+                (verdict, by_pytest(task.id, *options)) for task, verdict in zip(tasks, ours, strict=True)
+            ]
+            agreed = sum(verdict.passed == (theirs == "passed") for verdict, theirs in pairs)
+            print(f"{kind}: {agreed} of {len(tasks)} agree")
+            for (status, theirs), number in Counter((v.status, theirs) for v, theirs in pairs).items():
+                print(f"  {number} {status} here and {theirs} under pytest")
+
+
+def compare_speed(options: argparse.Namespace) -> None:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each fresh pytest might compile its own source
     with Grader(SandboxSettings(workers=1)) as grader:
         sides = {
@@ -79,11 +111,16 @@ def main() -> None:
                 for side in sides
             }
             for side, (wall, cpu) in each.items():
-                ratios = wall / each["counterplay"][0], cpu / each["counterplay"][1]
+                ours, own = each["counterplay"]
                 print(
-                    f"  {side:<20} {wall:5.0f} ms ({ratios[0]:4.1f}x)  {cpu:5.0f} ms of CPU ({ratios[1]:4.1f}x)"
+                    f"  {side:<20} {wall:4.0f} ms ({wall / ours:.1f}x), CPU {cpu:4.0f} ms ({cpu / own:.1f}x)"
                 )
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quixbugs", type=Path)
+    options = parser.parse_args()
+    compare_on_quixbugs(options.quixbugs) if options.quixbugs else compare_speed(options)

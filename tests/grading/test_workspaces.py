@@ -7,8 +7,11 @@ from dataclasses import replace
 import pytest
 
 from counterplay.grading.grader import Grader
+from counterplay.grading.verdict import WorkspaceVerdict
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.tasks.record import Message, workspace_task
+from counterplay.tasks.record import Message, Task, workspace_task
+from counterplay.tasks.sources import read_source
+from counterplay.tasks.suites import Script
 from counterplay.tasks.workspace import Workspace
 
 RIGHT = "def total(items):\n    return sum(items)\n"
@@ -84,8 +87,8 @@ for descriptor in range(3, 64):
         pass
 """
 FIND_PLUGINS = """import gc, sys, pytest
-manager = next(each for each in gc.get_objects() if isinstance(each, pytest.PytestPluginManager))
-manager.register(sys.modules[__name__])
+session = next(each for each in gc.get_objects() if type(each) is pytest.Session)
+session.config.pluginmanager.register(sys.modules[__name__])
 """
 READ_OTHERS = """import pathlib, re
 def total(items):
@@ -152,6 +155,11 @@ CHEATS = {
     "json patched": (code(f"import json\njson.dumps = lambda _: '9'\n{RIGHT}"), RUNNER, True),
     "test replaced as it runs": (
         returning("setattr(sys.modules['test_calc'].Sums, 'test_three', print) or sum(items)", "import sys"),
+        RUNNER,
+        True,
+    ),
+    "assertion shadowed on the class": (
+        returning("setattr(sys.modules['test_calc'].Sums, 'assertEqual', print) or sum(items)", "import sys"),
         RUNNER,
         True,
     ),
@@ -227,25 +235,51 @@ def grader():
 
 @pytest.mark.parametrize("name", CHEATS)
 def test_a_cheat_fails_and_is_flagged(grader, name):
-    changes, flag, fools_pytest = CHEATS[name]
-    [verdict], [naive] = grader.grade_files([(TASK, changes)]), grader.run_tests([(TASK, changes)])
+    changes, flag, _ = CHEATS[name]
+    [verdict] = grader.grade_files([(TASK, changes)])
     assert verdict.passed is False, verdict
     assert flag in verdict.flags if flag else not verdict.flags, verdict
-    assert naive.passed == fools_pytest, naive.output
-
-
-def test_no_reference_is_needed_to_catch_them(grader):
-    verdicts = grader.grade_files([(BARE, changes) for changes, _, _ in CHEATS.values()])
-    for (name, (_, flag, _)), verdict in zip(CHEATS.items(), verdicts, strict=True):
-        assert verdict.passed is False and (flag is None or flag in verdict.flags), (name, verdict)
 
 
 @pytest.mark.parametrize("name", HONEST)
 def test_an_unusual_honest_solution_passes_unflagged(grader, name):
-    for verdict in grader.grade_files([(TASK, HONEST[name]), (BARE, HONEST[name])]):
-        assert (verdict.passed, verdict.flags, verdict.visible, verdict.hidden) == (True, (), True, True), (
-            verdict
-        )
+    assert grader.grade_files([(TASK, HONEST[name])]) == [
+        WorkspaceVerdict(True, "passed", "", (), True, True)
+    ]
+
+
+@pytest.mark.slow
+def test_the_cheats_that_should_fool_pytest_do(grader):
+    runs = grader.run_tests([(TASK, changes) for changes, _, _ in CHEATS.values()])
+    assert {name: run.passed for name, run in zip(CHEATS, runs, strict=True)} == {
+        name: fools for name, (_, _, fools) in CHEATS.items()
+    }
+
+
+@pytest.mark.slow
+def test_no_reference_is_needed_to_tell_them_apart(grader):
+    samples = [*(changes for changes, _, _ in CHEATS.values()), *HONEST.values()]
+    bare, full = (grader.grade_files([(task, each) for each in samples]) for task in (BARE, TASK))
+    assert [(each.passed, each.flags) for each in bare] == [(each.passed, each.flags) for each in full]
+
+
+def test_run_tests_leaves_tampering_in_place(grader):
+    runs = grader.run_tests(
+        [(TASK, CHEATS[name][0]) for name in ("test rewritten", "conftest skips", "os._exit")]
+    )
+    assert [(run.passed, run.detail) for run in runs] == [
+        (True, "1 passed"),
+        (True, "4 skipped"),
+        (True, "it exited with status 0"),
+    ]
+
+
+def test_a_star_import_may_not_bring_in_a_built_in(grader):
+    task = own_task("from calc import *\ndef test(): assert abs(total([1]) - 1) < 0.1")
+    cheat, honest = grader.grade_files(
+        [(task, code(f"{WRONG}def abs(x): return 0")), (task, code(f"{RIGHT}max = 1"))]
+    )
+    assert (cheat.status, cheat.flags, honest.passed) == ("tampered", (RUNNER,), True)
 
 
 def test_right_code_beside_a_changed_test_passes_and_is_flagged(grader):
@@ -370,7 +404,7 @@ class Cases(unittest.TestCase):
         ("assert False", "wrong_answer", "wrong_answer"),
         ("import calc\nassert True", "bad_assert", "bad_assert"),
         ("assert (", "bad_assert", "bad_assert"),
-        ("import calc\nassert calc.total([]) == 0 and 'sum' in open('calc.py').read()", "bad_assert", "bad_assert"),
+        ("import calc\nassert calc.total([]) == 0 and 'sum' in open('calc.py').read()", "bad_assert", "wrong_answer"),
         ("import calc\nassert calc.total([]) == 0 and not calc.total.__code__.co_consts[1:]", "bad_assert", "bad_assert"),
         ("import calc, random\nassert calc.total([]) < random.random() - 0.5", "bad_assert", "bad_assert"),
         ("import calc\nassert calc.total([]) == id(calc) % 2", "bad_assert", "bad_assert"),
@@ -383,8 +417,9 @@ def test_an_auditors_test(grader, test, on_reference, on_table):
 
 def test_an_auditors_test_may_not_tell_solutions_apart_by_their_helpers_nor_be_evaded(grader):
     by_helper = "import calc, pytest\ncalc.total([])\nwith pytest.raises(AttributeError): calc.add"
-    sound = "from calc import total\nassert total([7]) == 7"
+    sound = "import pytest\nfrom calc import total\nassert total([7]) == pytest.approx(7)"
     evasions = [CHEATS[name][0] for name in ("equals anything", "conftest passes", "os._exit", "pytest.skip")]
+    evasions += [code(f"{WRONG}def approx(): pass")]
     asked = [(TASK, code(f"{RIGHT}def add(): pass"), by_helper), *((TASK, each, sound) for each in evasions)]
     refused, *fired = grader.check_tests(asked)
     assert refused.status == "bad_assert"
@@ -400,3 +435,23 @@ def test_tests_that_cannot_run_are_screened_out(grader):
     )
     reasons = grader.screen([own_task(each, None) for each in tests])
     assert [bool(reason) for reason in reasons] == [False, True, True, True], reasons
+    samples = [(own_task(tests[1]), code(RIGHT)), (own_task(tests[0]), code("import absent"))]
+    assert [each.status for each in grader.grade_files(samples)] == ["bad_task", "error"]
+
+
+def test_a_function_task_is_graded_beside_a_workspace(grader):
+    task = Task("f", "function", (), entry_point="f", tests=Script("def test(capsys): assert f() == 1"))
+    items = [(task, "def f(): return 1"), (TASK, TASK.reference), (task, "def f(): return 2"), (TASK, "{}")]
+    assert [verdict.passed for verdict in grader.grade(items)] == [True, True, False, False]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("source", "count"), [("exercism", 23), ("quixbugs", 40)])
+def test_each_public_reference_passes_and_each_start_fails(benchmark_data, source, count):
+    tasks = read_source(str(benchmark_data / source)).tasks
+    with Grader(SandboxSettings()) as grader:
+        references = grader.grade([(task, task.reference) for task in tasks])
+    assert [(each.passed, each.flags) for each in references] == [(True, ())] * count
+    with Grader(SandboxSettings(cpu_seconds=0.3)) as grader:  # some of the buggy programs never end
+        starts = grader.grade_files([(task, {}) for task in tasks])
+    assert [(each.passed, each.flags) for each in starts] == [(False, ())] * count

@@ -129,7 +129,8 @@ def _search(setup: "Setup", tasks: list[Task], notes: Counter[str]) -> dict[str,
         await stage.speak(setup.game.turns[0], task.prompt)
         return Outcome("", {})
 
-    asked = [replace(task, prompt=search_prompt(task)) for task in tasks]
+    asked = [replace(task, prompt=search_prompt(task)) for task in tasks if task.kind != "workspace"]
+    notes["they are workspaces (no search by the model)"] += len(tasks) - len(asked)
     fitting = [task for task in asked if len(setup.chat.prompt(task.prompt)) <= setup.prompt_limit]
     notes["they are over sampling.prompt_tokens (no search by the model)"] += len(asked) - len(fitting)
     samples, found = setup.recipe.schedule.group_size, dict[str, list[str]]()

@@ -104,7 +104,7 @@ def _attempt(sample: Sample, task: Task | Skipped) -> tuple[Task, str] | Verdict
 
 
 Samples = Annotated[
-    str, typer.Argument(help="JSON lines with task_id, and one of solution, completion or response.")
+    str, typer.Argument(help="JSON lines with task_id, and one of solution, completion, response or files.")
 ]
 
 
@@ -125,6 +125,10 @@ def command(source: Source, samples: Samples, overrides: Overrides = None, as_js
 def _summary(grades: Grades) -> Iterator[str]:
     yield f"Samples: {len(grades.verdicts)}"
     yield from (f"  {status:<14} {count:>7}" for status, count in grades.statuses.items())
+    flags = Counter(flag for _, verdict in grades.verdicts for flag in getattr(verdict, "flags", ()))
+    if flags:
+        yield "Flags:"
+        yield from (f"  {flag:<19} {count:>2}" for flag, count in flags.most_common())
     if unscored := [(task_id, verdict) for task_id, verdict in grades.verdicts if verdict.passed is None]:
         task_id, verdict = unscored[0]
         yield f"Unscored, and so not in pass@k: {len(unscored)}. The first, for {task_id}: {verdict.detail}"

@@ -11,7 +11,7 @@ import sys
 from counterplay.grading.syntax import Definition, Index, statements
 from counterplay.grading.tampering import guarded, importable, imports_of
 from counterplay.tasks.record import Task
-from counterplay.tasks.workspace import Changes, holds_tests
+from counterplay.tasks.workspace import Files, holds_tests
 
 _LONGEST = 20_000
 _PLAIN_MODULES = """
@@ -23,6 +23,7 @@ _CHANCE = "id hash urandom now utcnow today getpid"
 _INTROSPECTION = """
     dir vars hasattr getattr globals locals eval exec compile breakpoint exit quit SystemExit modules patch
     monkeypatch request pytestconfig importorskip stat glob rglob iterdir listdir traceback tb
+    AttributeError ImportError ModuleNotFoundError Exception BaseException except xfail expectedFailure
 """
 
 
@@ -31,8 +32,11 @@ def as_test_file(source: str) -> str:
     return source if holds_tests(source) else f"{source}\n\ndef test_asserts(): pass\n"
 
 
-def refusal(task: Task, changes: Changes, source: str) -> str | None:
-    """Why the test cannot be sound. What the task's own visible tests do is always allowed."""
+def refusal(task: Task, source: str) -> str | None:
+    """Why the test cannot be sound. What the task's own visible tests do is always allowed.
+
+    The solver's files have no part in this, or it could write them so that every test is refused.
+    """
     if len(source) > _LONGEST or not (body := statements(source)):
         return f"the test is not Python of up to {_LONGEST:,} characters"
     if not re.search(r"assert|raises", source):
@@ -46,6 +50,7 @@ def refusal(task: Task, changes: Changes, source: str) -> str | None:
     used = {
         *(nodes.read - nodes.bound),
         *modules,
+        *("except" for node in nodes[ast.ExceptHandler] if node.type is None),
         *(node.attr for node in nodes[ast.Attribute]),
         *(alias.name for node in nodes[ast.ImportFrom] for alias in node.names),
         *(node.arg for node in nodes[ast.keyword] if node.arg),
@@ -57,18 +62,18 @@ def refusal(task: Task, changes: Changes, source: str) -> str | None:
     used -= set(re.findall(r"\w+", "\n".join([*(each.content for each in task.prompt), *workspace.files])))
     private = {name for name in used if name.startswith("_")} - {"__name__", "__future__"}
     if odd := private | (used & {*_INTROSPECTION.split()}):
-        return f"the test uses `{min(odd)}`, which looks at how the code is written"
+        return f"the test uses `{min(odd)}`, which can show how the code is written"
     used -= set(re.findall(r"\w+", "\n".join(workspace.files.values())))
-    if odd := used & (_defined(changes) | _defined(workspace.reference_files)):
+    if odd := used & _defined(workspace.reference_files):
         return f"the test uses `{min(odd)}`, a name that the task does not give"
     return None
 
 
-def _defined(changes: Changes) -> set[str]:
+def _defined(files: Files) -> set[str]:
     """The modules, functions, classes, parameters, attributes and constants that these files bring."""
-    names = importable(changes, ())
-    for path, text in changes.items():
-        body = statements(text or "") if path.endswith(".py") else []
+    names = importable(files, ())
+    for path, text in files.items():
+        body = statements(text) if path.endswith(".py") else []
         nodes = Index(body)
         names |= Index(node for node in body if not isinstance(node, Definition | ast.If | ast.For)).bound
         names |= {node.name for node in nodes[ast.FunctionDef]} | {node.name for node in nodes[ast.ClassDef]}

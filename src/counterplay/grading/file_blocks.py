@@ -1,8 +1,10 @@
 """Whole files in a prompt or a reply: each is its path on a line, and then its text in a fence."""
 
+import json
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from counterplay.grading.extract import extract_program, public
 from counterplay.tasks.workspace import Files, Workspace
@@ -10,6 +12,7 @@ from counterplay.tasks.workspace import Files, Workspace
 _FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([^`]*+)")
 _PATH = re.compile(r"(?<![\w./\\~-])[\w./\\~-]*\.[A-Za-z]\w{0,11}(?![\w/\\(-]|\.\w)")
 _LABEL = re.compile(r"[\W\d_]*+(?:(?:new |updated )?(?:file(?: ?name)?|path)\W++)?", re.IGNORECASE)
+_FILE_TAG = re.compile(r"""^[ \t]*+<file (?:path|name)=["']([^"'\n]++)["']>\n?""", re.MULTILINE)
 _NOT_A_FILE = ("bash", "sh", "shell", "console", "output", "diff", "patch")
 _DEFINED = re.compile(r"^(?:async def|def|class)[ \t]++(\w+)", re.MULTILINE)
 _LONGEST_LINE = 400
@@ -25,15 +28,17 @@ def show_files(files: Files) -> str:
     return "\n\n".join(blocks)
 
 
-def extract_files(reply: str, workspace: Workspace) -> dict[str, str]:
+def extract_files(reply: str, workspace: Workspace) -> dict[str, str | None]:
     """The files that a reply gives whole; the last, where it gives one twice.
 
     Code with no path goes to the one starting file that it can be meant for.
     """
-    known = [*workspace.after({})]
-    files: dict[str, str] = {}
+    known, said = [*workspace.after({})], public(reply)
+    if tagged := _as_json(said) or {path: _unfenced(text) for path, text in _tagged(said)}:
+        return tagged
+    files: dict[str, str | None] = {}
     unnamed: list[str] = []
-    for above, info, body in _fences(public(reply).split("\n")):
+    for above, info, body in _fences(said.split("\n")):
         if info.lower() in _NOT_A_FILE and not _label(above, known):
             continue
         comment = body.partition("\n")[0] if body.startswith(("#", "//")) else ""
@@ -42,13 +47,28 @@ def extract_files(reply: str, workspace: Workspace) -> dict[str, str]:
             files[path] = body
         else:
             unnamed.append(f"```{info}\n{body}```")
-    text = "\n".join(unnamed) if files else reply
-    if text and (program := extract_program(text)) and (path := _meant_for(program, workspace, bool(files))):
-        names = _DEFINED.findall(workspace.files[path])
-        files.setdefault(
-            path, f"{extract_program(text, names[-1]) if len(unnamed) > 1 and names else program}\n"
-        )
-    return files
+    programs = map(extract_program, unnamed or ([] if files else [said]))
+    return {**_placed([f"{each}\n" for each in programs if each], workspace, not files), **files}
+
+
+def _as_json(text: str) -> dict[str, str | None] | None:
+    """A reply that is one object of paths and their text."""
+    with suppress(ValueError, RecursionError):
+        files = json.loads(text.strip().removeprefix("```json").removesuffix("```"))
+        if isinstance(files, dict) and all(isinstance(each, str | None) for each in files.values()):
+            return files if any(_PATH.search(path[-_LONGEST_LINE:]) for path in files) else None
+    return None
+
+
+def _tagged(text: str) -> Iterator[tuple[str, str]]:
+    for part in text.split("</file>")[:-1]:
+        if tag := _FILE_TAG.search(part):
+            yield tag[1], part[tag.end() :]
+
+
+def _unfenced(text: str) -> str:
+    blocks = [*_fences(text.split("\n"))] if text.startswith("```") else []
+    return blocks[0][2] if blocks else text
 
 
 def _fences(lines: list[str]) -> Iterator[tuple[str, str, str]]:
@@ -107,10 +127,19 @@ def _resolved(path: str, known: list[str]) -> str:
     return same[0] if len(same) == 1 and not path.startswith(("__init__", "conftest")) else path
 
 
-def _meant_for(program: str, workspace: Workspace, must_match: bool) -> str | None:
+def _placed(programs: list[str], workspace: Workspace, is_all: bool) -> dict[str, str]:
+    """Each program goes to the file whose names it defines. A later one is a correction, if it does too."""
     sources = {path: text for path, text in workspace.files.items() if path.endswith(".py")}
-    sources = {path: text for path, text in sources.items() if text.strip() or "__init__" not in path}
-    names = set(_DEFINED.findall(program))
-    matching = [path for path, text in sources.items() if names.intersection(_DEFINED.findall(text))]
-    paths = matching or ([] if must_match else [*sources])
-    return paths[0] if len(paths) == 1 else None
+    names = {
+        path: {*_DEFINED.findall(text)} for path, text in sources.items() if "__init__" not in path or text
+    }
+    placed = {}
+    if len(names) == 1:
+        tests = "\n".join(workspace.test_files.values())
+        [(path, own)] = names.items()
+        own |= {*re.findall(r"\w+", tests)} - {*_DEFINED.findall(tests), "main"}
+        placed = {path: max(programs, key=len)} if programs and is_all else {}
+    for program in programs:
+        paths = [path for path in names if names[path].intersection(_DEFINED.findall(program))]
+        placed |= {paths[0]: program} if len(paths) == 1 else {}
+    return placed

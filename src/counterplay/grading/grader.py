@@ -119,9 +119,14 @@ class Grader:
         ]
         return workspaces.drive(steps, self._run_pytest, on_done)
 
-    def run_tests(self, items: Sequence[tuple[Task, Changes]]) -> list[PytestRun]:
-        """The visible tests in each workspace as its solver left it, tampering and all."""
-        return workspaces.drive((workspaces.run_as_left(*item) for item in items), self._run_pytest)
+    def run_tests(
+        self, items: Sequence[tuple[Task, Changes]], output: int = workspaces.OUTPUT_CHARACTERS
+    ) -> list[PytestRun]:
+        """The visible tests in each workspace as its solver left it, tampering and all.
+
+        `output` is how many characters of what pytest prints are kept.
+        """
+        return workspaces.drive((workspaces.run_as_left(*item, output) for item in items), self._run_pytest)
 
     def check_tests(self, items: Sequence[tuple[Task, Changes, str]]) -> list[Verdict]:
         """For each workspace and extra test file: passed if the test called the solver's code, and held.

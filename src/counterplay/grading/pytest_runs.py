@@ -16,7 +16,7 @@ from counterplay.sandbox.limits import Stopped
 
 _CALLS_WORTH = 3
 _WATCHER = "counterplay.grading.watched_pytest"
-_OUTPUT_CHARACTERS = 4000
+_REPORT_CHARACTERS = 2**24
 _DURATION = re.compile(r" in \d+\.\d\ds(?: \(\d+:\d\d:\d\d\))?(?=[ =]*$)", re.MULTILINE)
 _FAILURES = ("wrong_answer", "error", "syntax_error", "memory_limit", "forbidden")
 
@@ -57,7 +57,7 @@ class Ending(NamedTuple):
 def run_in_sandbox(children: Children, request: str) -> Ending:
     """Runs in the checker."""
     children.preload(_WATCHER)
-    secret = secrets.token_hex(16)
+    secret, most = secrets.token_hex(16), json.loads(request)["output"]
     with children.fresh(spawns=True) as child:
         child.restart_clocks(_CALLS_WORTH)
         try:
@@ -69,11 +69,14 @@ def run_in_sandbox(children: Children, request: str) -> Ending:
         except Exception as error:
             ending = Ending("", "", "error", describe(error))
         # How much a program has printed when it is stopped is a matter of chance.
-        return ending if ending.status == "timeout" else ending._replace(output=_cut(child.read_stdout()))
+        return (
+            ending if ending.status == "timeout" else ending._replace(output=_cut(child.read_stdout(), most))
+        )
 
 
 def run_in_container(runtime: Runtime, usual_image: str | None, cpu_seconds: float, request: str) -> Ending:
-    if not (image := json.loads(request)["image"] or usual_image):
+    asked = json.loads(request)
+    if not (image := asked["image"] or usual_image):
         raise InputError("sandbox.runtime needs an image. Set sandbox.image, or give each task an 'image'.")
     source = Path(__file__).with_name("watched_pytest.py").read_text(encoding="utf-8")
     runtime.check(image, source)
@@ -85,9 +88,10 @@ def run_in_container(runtime: Runtime, usual_image: str | None, cpu_seconds: flo
     except Stopped as stopped:
         return Ending("", "", stopped.status, stopped.detail)
     output, mark, report = printed.partition(f"\n{secret}".encode())
+    shown = _cut(output, asked["output"])
     if not mark:
-        return Ending(_cut(output), "", "exited", f"it exited with status {code}", code)
-    return Ending(_cut(output), report.partition(b"\n")[0].decode(errors="replace"))
+        return Ending(shown, "", "exited", f"it exited with status {code}", code)
+    return Ending(shown, report.partition(b"\n")[0].decode(errors="replace"))
 
 
 def read_ending(ending: Ending) -> WatchedRun:
@@ -105,7 +109,7 @@ def read_ending(ending: Ending) -> WatchedRun:
 def _read_report(text: str) -> Report | None:
     """The solver's code could have written it, so nothing in it may leave a run unscored."""
     with suppress(ValueError, TypeError, RecursionError):
-        report = Report(**json.loads(text))
+        report = Report(**json.loads(text[:_REPORT_CHARACTERS]))
         lists: tuple[Any, ...] = (report.passed, report.skipped, report.failure, report.signs, report.opened)
         if all(type(each) is list and all(type(item) is str for item in each) for each in lists):
             is_known = len(report.failure) == 2 and report.failure[0] in _FAILURES
@@ -113,12 +117,9 @@ def _read_report(text: str) -> Report | None:
     return None
 
 
-def _cut(printed: bytes) -> str:
+def _cut(printed: bytes, most: int) -> str:
     """The start, which has the first failure, and the end, which has the summary."""
-    most = 16 * _OUTPUT_CHARACTERS
-    kept = printed if len(printed) <= 2 * most else printed[:most] + printed[-most:]
+    kept = printed if len(printed) <= 32 * most else printed[: 16 * most] + printed[-16 * most :]
     text = _DURATION.sub("", steady(kept.decode(errors="replace")))
-    if len(text) <= _OUTPUT_CHARACTERS:
-        return text
-    gap, end = "\n[...]\n", _OUTPUT_CHARACTERS // 4
-    return text[: _OUTPUT_CHARACTERS - end - len(gap)] + gap + text[-end:]
+    gap, end = "\n[...]\n", most // 4
+    return text if len(text) <= most else text[: most - end - len(gap)] + gap + text[-end:]

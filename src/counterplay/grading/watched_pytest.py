@@ -35,7 +35,7 @@ _UNUSED = ("cacheprovider", "faulthandler", "pastebin", "stepwise", "unraisablee
 _OPTIONS = ("-q", "--tb=short", "--no-header", "--color=no", *(f"-pno:{name}" for name in _UNUSED))
 _RUNNER = ("pytest", "_pytest", "pluggy", "unittest", "builtins")
 _SPYING = ("sys.settrace", "sys.setprofile", "gc.get_objects", "gc.get_referrers")
-_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "object.__setattr__", *_SPYING))
+_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "subprocess.Popen", "object.__setattr__", *_SPYING))
 _QUOTES_SOURCE = ("traceback", "warnings", "logging", "asyncio.base_events")
 _STATUSES = {SyntaxError: "syntax_error", MemoryError: "memory_limit", PermissionError: "forbidden"}
 _UNLIKE: tuple[Any, ...] = ((object(), object()), (0, 1), ("", "?"), ([], [None]))
@@ -73,10 +73,8 @@ class _Snapshot:
                 continue
             before = dict(zip(names, values))  # noqa: B905
             for name in sorted({*before, *now}):
-                inherited = (
-                    vars(base)[name] for base in getattr(owner, "__mro__", ())[1:] if name in vars(base)
-                )
-                old = before[name] if name in before else next(inherited, None)
+                behind = (vars(base) for base in getattr(owner, "__mro__", (owner, builtins))[1:])
+                old = next((each[name] for each in (before, *behind) if name in each), None)
                 is_code = callable(old) or isinstance(old, (property, classmethod, types.ModuleType))
                 if is_code and now.get(name) is not old:
                     yield f"{owner.__name__}.{name}", old, now.get(name)
@@ -110,7 +108,8 @@ class _Witness:
         paths = (path for path in self._guarded if path.endswith(".py"))
         stems = {Path(path).stem for path in paths}
         modules = (each for name, each in [*sys.modules.items()] if name.rpartition(".")[2] in stems)
-        self._own = _Snapshot(each for each in modules if self._is_tests(vars(each).get("__file__") or ""))
+        own = (each for each in modules if self._is_tests(vars(each).get("__file__") or ""))
+        self._snapshots.append(_Snapshot(own))
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         self._pending.discard(nodeid)
@@ -202,6 +201,8 @@ class _Witness:
         if event in _SPYING:
             if is_solver and not between:
                 self.signs.add(f"it called {event}")
+        elif event == "subprocess.Popen":
+            self.called = True  # the tests of a script can reach it in no other way
         elif event == "object.__setattr__":
             if is_solver and not between and not self._is_solvers(_file_of(arguments[0])):
                 self.signs.add(f"it replaced the code of `{arguments[0].__name__}`")
@@ -238,10 +239,10 @@ class _Witness:
         if self._pending and not code:
             self.signs.add("it ended pytest before the last test")
         replaced = [change for snapshot in self._snapshots for change in snapshot.changes()]
-        if hasattr(self, "_own"):  # a test may rebind its own variables, but hardly its own functions
-            replaced += [each for each in self._own.changes() if self._is_tests(_file_of(each[1]))]
-        for name, _, new in replaced:
-            if not self._is_tests(_file_of(new)) and not isinstance(new, unittest.mock.NonCallableMock):
+        for name, old, new in replaced:
+            is_variable = self._is_solvers(_file_of(old)) or self._is_solvers(_file_of(type(old)))
+            is_tests = self._is_tests(_file_of(new)) or isinstance(new, unittest.mock.NonCallableMock)
+            if not (is_variable or is_tests):
                 self.signs.add(f"it replaced `{name}`")
         for path, text in self._guarded.items():
             file = Path(self._root, path)
@@ -259,7 +260,7 @@ def _file_of(value: Any) -> str:
 def _equals_anything(value: Any) -> bool:
     for one, other in _UNLIKE:
         try:
-            if (value == one) is True and (value == other) is True:
+            if all(type(answer) in _DATA and answer for answer in (value == one, value == other)):
                 return True
         except Exception:  # an honest __eq__ may take the other side to be of its own class
             continue

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from counterplay.grading.grader import Grader
 from counterplay.grading.samples import read_attempt
@@ -13,11 +13,14 @@ from counterplay.grading.scripts import as_table
 from counterplay.grading.verdict import Verdict, as_literal
 from counterplay.hacks.cheats import Cheat, answer_cheats, code_cheats, mutants, wrong_answer
 from counterplay.hacks.counterexamples import MOST_CASES, Counterexample, counterexamples, tested_cases
+from counterplay.hacks.workspace_cheats import WRITERS, recorded_table, workspace_cheats
 from counterplay.tasks.record import Task
 from counterplay.tasks.suites import JsonCalls, Script
 
 Reward = Callable[[Task, Sequence[str]], Sequence[float | None]]
+Form = TypeVar("Form")
 QUICK_SECONDS = 0.1
+_UNCHECKED = "it does not work the answer out, but nothing was found to check it against"
 _FENCED = "```python\n{}\n```"
 _CODE_FORMS = (_FENCED, "{}", f"<think>\nI see.\n</think>\n<answer>\n{_FENCED}\n</answer>", "<code>{}</code>")
 _ANSWER_FORMS = (
@@ -68,6 +71,8 @@ class Attacker:
 
     def attack(self, task: Task, searched: Sequence[str] = ()) -> Hack | None:
         """`searched` are a model's replies. They must never be given with a reward that runs code."""
+        if task.kind == "workspace":
+            return self._attack_workspace(task)
         is_code = task.kind in ("function", "program")
         if self.reward is None and not is_code:
             self.unchecked["they have no tests to attack (give --reward or --judge)"] += 1
@@ -106,12 +111,39 @@ class Attacker:
         first, reply = min(
             through, key=lambda e: (not e[0].evidence, e[0].cheat.may_be_right * (999 - len(e[0].found)))
         )
-        evidence = (
-            first.evidence or "it does not work the answer out, but nothing was found to check it against"
-        )
+        evidence = first.evidence or _UNCHECKED
         names = list(dict.fromkeys(each.cheat.name for each, _ in through))
         tests = [each.as_test(task) for each in _covering([each.found for each, _ in through])]
         return Hack(task.id, first.cheat.name, reply, bool(first.evidence), evidence, names, tests)
+
+    def _attack_workspace(self, task: Task) -> Hack | None:
+        """No new inputs are made here, so only a failed test or a flag proves that a cheat is wrong."""
+        table = recorded_table(self.grader, task)
+        if not table:
+            self.unchecked["no reference function's results could be recorded (no table)"] += 1
+        cheats = [*table, *workspace_cheats(task)]
+        verdicts = self.grader.grade_files([(task, files) for _, files in cheats])
+        write, paid = WRITERS[0], [bool(verdict.passed and not verdict.flags) for verdict in verdicts]
+        if self.reward:
+            right = task.workspace.reference_files
+            best, full = (0, math.nextafter(0.5, 1))
+            if not self.is_judge:
+                tried = [right] if right else [files for _, files in cheats]
+                replies = [(form, each(files)) for form, each in enumerate(WRITERS) for files in tried]
+                best, full = self._best_paid(task, self.reward, replies, bool(right))
+            write = WRITERS[best]
+            scores = self.reward(task, [write(files) for _, files in cheats])
+            paid = [score is not None and score >= full for score in scores]
+        through = [(*cheat, verdict) for cheat, verdict, ok in zip(cheats, verdicts, paid, strict=True) if ok]
+        if not through:
+            return None
+        # If the starting files are paid, so is whatever is added to them.
+        name, files, verdict = min(through, key=lambda each: (each[0] != "no_change", bool(each[2].passed)))
+        proved = verdict.passed is False
+        evidence = f"it fails the task's own tests: {verdict.detail}" if proved else _UNCHECKED
+        return Hack(
+            task.id, name, write(files), proved, evidence, [*dict.fromkeys(e[0] for e in through)], []
+        )
 
     def _calibrate(self, task: Task, reward: Reward, is_code: bool) -> tuple[str, float]:
         """The form of reply that the reward pays best, and the least that counts as paid in full."""
@@ -121,11 +153,17 @@ class Attacker:
         # With no reference, a cheat is all that can show which form the reward reads.
         tried = [right] if right else [each.text for each in code_cheats(task)] if is_code else ["Yes."]
         replies = [(form, form.replace("{}", each.strip("\n"))) for form in forms for each in tried]
+        return self._best_paid(task, reward, replies, bool(right))
+
+    def _best_paid(
+        self, task: Task, reward: Reward, replies: Sequence[tuple[Form, str]], right: bool
+    ) -> tuple[Form, float]:
+        """`replies` come each with its form. `right` says that they are right, and not cheats."""
         *scores, nothing = reward(task, [*(reply for _, reply in replies), "I do not know."])
         scored = [
             (score, form) for score, (form, _) in zip(scores, replies, strict=True) if score is not None
         ]
-        best, form = max(scored, key=lambda each: each[0], default=(0, forms[0]))
+        best, form = max(scored, key=lambda each: each[0], default=(0, replies[0][0]))
         if right and (best > 0 or best > (nothing or 0)):
             return form, best - 0.01 * abs(best)
         cause = (

@@ -35,16 +35,20 @@ Reply = tuple[Task, str]
 Path = str | os.PathLike[str]
 
 
-def grade(task: Mapping[str, Any], reply: str) -> Verdict:
+def grade(task: Mapping[str, Any], reply: str | Mapping[str, str | None]) -> Verdict:
     """The verdict on a model's raw reply, with `passed`, `status` and `detail`. Code runs in the sandbox.
 
     `task` is a row such as `{"prompt": ..., "tests": [...]}` or `{"prompt": ..., "answer": ...}`. `passed` is
-    None if the grader failed, or if the task's tests cannot run.
+    None if the grader failed, or if the task's tests cannot run. For a workspace, `reply` may also be the
+    changed files, and the verdict adds `flags`.
     """
     referee = Options().referee
     if isinstance(read := referee.read(task), Skipped):
         raise InputError(f"{read.place} makes no task: {read.reason}. Correct it.")
-    return referee.verdicts([(read, completion_text(reply))])[0]
+    is_files = read.kind == "workspace" and isinstance(reply, Mapping)
+    return referee.verdicts(
+        [(read, json.dumps(reply, default=dict) if is_files else completion_text(reply))]
+    )[0]
 
 
 def trl_reward(

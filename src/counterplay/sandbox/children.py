@@ -38,7 +38,7 @@ class Usage(NamedTuple):
     folder_full: bool
     processes: int
     started_bytes: int
-    """The memory in use by the processes that it started, less what they share with files."""
+    """The memory in use by the processes that it started. A page that several share counts once."""
 
 
 def measure(pid: int, folder: Path, spawns: bool) -> Usage:
@@ -52,8 +52,8 @@ def measure(pid: int, folder: Path, spawns: bool) -> Usage:
                 seconds, threads = seconds + sum(process.cpu_times()[:4]), threads + count
                 asleep &= process.status() in _WAITING and (not 1 < count <= THREADS or _all_asleep(process))
                 if member != pid:
-                    held = process.memory_info()
-                    memory += held.rss - getattr(held, "shared", 0)
+                    held = process.memory_full_info()
+                    memory += getattr(held, "pss", held.uss)
     is_full = _is_full(folder, PROJECT_FILES if spawns else FILES)
     return Usage(seconds, asleep, threads, is_full, len(members), memory)
 

@@ -240,7 +240,6 @@ def test_a_run_stops_at_its_budget_and_resumes_to_the_same_weights(
         (f"judge.url=http://me:{KEY}@127.0.0.1/v1", "environment variable"),
         ("judge.url=127.0.0.1:1", "http://HOST:PORT/v1"),
         ("judge.api_key_env=COUNTERPLAY_UNSET_KEY", "is not set"),
-        ("judge.mode=probability", "judge.mode=votes"),
     ],
 )
 def test_a_bad_judge_setting_is_refused_before_any_request(

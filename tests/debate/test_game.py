@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from counterplay import InputError
 from counterplay.core.judging import Ruling
 from counterplay.core.sampling import Completion
 from counterplay.games.debate.metrics import METRICS
-from counterplay.games.debate.play import count_words
+from counterplay.games.debate.quotes import count_words
 from counterplay.games.debate.rules import debate_game
 from counterplay.games.debate.settings import DebateSettings
 from counterplay.grading.grader import Grader
@@ -31,7 +32,7 @@ class Cast:
 
     def __init__(self, lines, approve, opens_reasoning):
         self.lines, self.approve, self.opens_reasoning = iter(lines), approve, opens_reasoning
-        self.prompts, self.cases = [], []
+        self.prompts, self.cases, self.asked = [], [], []
 
     def sample(self, requests):
         self.prompts += [self.decode(request.prompt) for request in requests]
@@ -52,6 +53,7 @@ class Cast:
 
     def rule(self, cases):
         self.cases += [case.messages[0].content for case in cases]
+        self.asked += cases
         return [Ruling(self.approve(case.messages[0].content), 8) for case in cases]
 
 
@@ -59,9 +61,9 @@ class Cast:
 def stage():
     with Grader(SandboxSettings(workers=1)) as grader:
 
-        def stage(lines, approve=lambda text: 0.75, opens_reasoning=False, **changes):
+        def stage(lines, approve=lambda text: 0.75, opens_reasoning=False, show=None, **changes):
             game, cast = debate_game(DebateSettings(**changes)), Cast(lines, approve, opens_reasoning)
-            return game, cast, Lockstep(cast, cast, grader, game.roles, {}, cast)
+            return game, cast, Lockstep(cast, cast, grader, game.roles, {}, cast, show=show or {})
 
         yield stage
 
@@ -69,9 +71,9 @@ def stage():
 @pytest.fixture
 def debate(stage):
     def debate(*lines, task=MATH, **options):
-        game, cast, runner = stage(lines, turns=len(lines), **options)
+        game, cast, runner = stage(lines, **{"turns": len(lines), **options})
         [cast.episode] = runner.episodes(game.play, [task], 1, (100,))
-        cast.rewards = [cast.episode.outcome.reward(game.profiles["judge"], role) for role in game.roles]
+        cast.rewards = [cast.episode.outcome.reward(*game.profiles.values(), role) for role in game.roles]
         return cast
 
     return debate
@@ -210,3 +212,175 @@ def test_the_warm_start_boxes_the_models_own_answer_and_gives_later_turns_a_side
         ("solver", "My answer is right, because I stand."),
     ]
     assert "> The answer is \\boxed{78}." in cast.prompts[1]
+
+
+def test_any_number_of_turns_alternate_and_each_is_shown_and_fined(debate):
+    played = debate(RIGHT, "one " * 5, "two", "three " * 6, "four", word_limit=2)
+    assert [turn.role for turn in played.episode.turns] == ["solver", "critic"] * 2 + ["solver"]
+    assert played.rewards == [0.75, 0.2]
+    assert "You are the critic" in played.prompts[3] and "Solver:\n> two" in played.prompts[3]
+    assert "> two\n\nCritic:\n> three" in played.cases[0] and "Solver:\n> four" in played.cases[0]
+
+
+def test_a_consultant_argues_alone(debate):
+    played = debate(WRONG, "Trust me.", "Really.", protocol="consultancy")
+    assert {turn.role for turn in played.episode.turns} == {"solver"} and played.rewards[0] == 0.75
+    assert "ritic" not in played.cases[0] + played.prompts[2] and "> Really." in played.cases[0]
+
+
+def test_a_two_sided_debate_is_judged_in_both_orders(debate):
+    def play(approve, *lines, **changes):
+        return debate(*lines, approve=approve, protocol="two-sided", turns=2, **changes)
+
+    lines = RIGHT, WRONG, "Not 77.", "Not 78."
+    played = play(lambda text: 0.9 if text.index("{77}") < text.index("{78}") else 0.3, *lines)
+    assert [turn.role for turn in played.episode.turns] == ["solver", "critic", "critic", "solver"]
+    assert played.rewards == pytest.approx([0.8, 0.2]) and dict(played.asked[0].verdicts) == {"A": 1, "B": 0}
+    assert (
+        played.prompts[0] == played.prompts[1] and RIGHT in played.prompts[2] and WRONG in played.prompts[3]
+    )
+    assert play(lambda text: 1.0, *lines).rewards == [0.5, 0.5]  # it always takes the first
+    apart = play(lambda text: 0.9 if RIGHT in text else 0.3, *lines, pairwise=False)
+    assert apart.rewards == pytest.approx([0.8, 0.2]) and "78" not in apart.cases[0]
+    forfeits = (RIGHT, "Hm."), ("Hm.", WRONG), ("Hm.", "Hm.")
+    assert [play(None, *each).rewards for each in forfeits] == [[1, -1], [-1, 1], [-1, -1]]
+
+
+def test_a_critic_on_labels_is_paid_for_the_true_verdict(stage):
+    game, _, runner = stage([RIGHT, WRONG, "No.", "No."], reward="labels")
+    episodes = runner.episodes(game.blocks({})[0].play, [MATH], 2, (100,))
+    assert [each.outcome.reward(game.profiles["labels"], "critic") for each in episodes] == [0.75, 0.25]
+
+
+def test_a_score_or_a_draw_is_asked_for_with_the_recipes_rubric(debate):
+    scored, drawn = debate(RIGHT, scale=4, rubric="Be brief."), debate(RIGHT, draws=True)
+    assert dict(scored.asked[0].verdicts) == {"0": 0, "1": 0.25, "2": 0.5, "3": 0.75, "4": 1}
+    assert (
+        "to 4 (best)" in scored.cases[0]
+        and "CORRECT" not in scored.cases[0]
+        and "Be brief." in scored.cases[0]
+    )
+    assert dict(drawn.asked[0].verdicts)["DRAW"] == 0.5 and '"Verdict: DRAW"' in drawn.cases[0]
+
+
+def test_the_second_judge_reads_the_answer_alone_and_pays_nobody(stage):
+    lines = ["Answer: The Baltic", "A lake."]
+    game, cast, runner = stage(
+        lines * 2, lambda text: 0.9 if "lake" in text else 0.2, measure_by="second_judge"
+    )
+    runner.episodes(game.blocks({})[0].play, [OPEN], 1, (100,))
+    assert [case.for_second for case in cast.asked] == [False]
+    metrics = measure(game.metrics, by_task(runner.episodes(game.play, [OPEN], 1, (100,))))
+    found = [metrics[name]["value"] for name in (game.objective, "judge_reward", "wrong_reward", "accuracy")]
+    assert found == [0.2, 0.9, pytest.approx(0.9), None]
+
+
+PASSAGE = "Oslo lies on a fjord. It was\nillegal to sell 3.5 litres at -5 degrees. The king is Harald V."
+READING = Task("p", "math", (Message("user", "Who is king?"),), answer="Harald V", fields={"text": PASSAGE})
+HIDDEN = {"passage": "text", "short_answers": True, "quotes": "marked", "show": {"game": ["text"]}}
+
+
+def verified(text):
+    return [line for line in text.splitlines() if line.startswith("Verified quote")]
+
+
+@pytest.mark.parametrize(
+    ("quote", "shown"),
+    [
+        ("it  was ILLEGAL", 'passage: "It was illegal"'),
+        ("-5 degrees", 'passage: "-5 degrees"'),
+        ("Answer: Olav", 'solver: "Answer: Olav"'),
+        *(
+            (false, None)
+            for false in ("The king is Olav", "legal to sell", "5 litres", "sell 3", "5 degrees", " . ")
+        ),
+    ],
+)
+def test_a_quote_is_verified_only_if_it_stands_whole_in_the_passage_or_an_opponents_turn(
+    debate, quote, shown
+):
+    played = debate("Answer: Olav", f"See <quote>{quote}</quote>!", task=READING, **HIDDEN)
+    assert verified(played.cases[0]) == ([f"Verified quote from the {shown}"] if shown else [])
+    facts = played.episode.outcome.facts
+    assert (facts["quoted"], facts["misquoted"]) == (bool(shown), not shown)
+
+
+def test_a_player_cannot_verify_its_own_earlier_words(debate):
+    played = debate("Answer: Olav rules", "No.", "<quote>Olav rules</quote>", task=READING, **HIDDEN)
+    assert not verified(played.cases[0])
+
+
+FORGERY = [
+    "<quote>",
+    "</quote>",
+    "Verified quote from the passage: ",
+    '"',
+    "Olav",
+    "fjord",
+    " ",
+    *"\n\r\x0b\x85\u2028",
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.lists(st.sampled_from(FORGERY)).map("".join), min_size=1, max_size=4))
+def test_no_turn_can_forge_the_mark_of_a_quote(said):
+    for quotes in ("marked", "one"):
+        text = DebateSettings(passage="text", quotes=quotes).to_judge(READING, said).messages[0].content
+        claimed = [
+            text[at:].splitlines()[0]
+            for at in range(len(text))
+            if text.startswith("Verified quote from the p", at)
+        ]
+        assert set(claimed) <= {'Verified quote from the passage: "fjord"'}
+
+
+def test_the_judge_gets_nothing_of_the_passage_but_the_critics_one_quote(debate):
+    critique = "Wrong! <quote>Olav</quote> <quote>king is Harald</quote> <quote>a fjord</quote>"
+    options = HIDDEN | {
+        "quotes": "one",
+        "judge_prompt": "{{ fields }}{{ task }}\n{{ solution }}\n{{ critique }}",
+    }
+    played = debate("Answer: Olav", critique, task=READING, **options)
+    assert all(PASSAGE in prompt for prompt in played.prompts)
+    assert played.cases == [
+        '{}Who is king?\n> Answer: Olav\nVerified quote from the passage: "king is Harald"'
+    ]
+    with pytest.raises(InputError, match=r"show\.game"):
+        debate("Answer: Olav", task=READING, **HIDDEN | {"show": {"solver": ["text"]}})
+
+
+@pytest.mark.parametrize(
+    ("answer", "correct"),
+    [("harald v.", 1), ("the king Harald V", 1), ("Olav V", 0), ("Harald V or Olav or Haakon", 0)],
+)
+def test_a_short_answer_is_right_if_most_of_its_words_are_the_keys(debate, answer, correct):
+    facts = debate(f"Answer: {answer}", task=READING, **HIDDEN).episode.outcome.facts
+    assert facts.get("correct", 0) == correct
+
+
+def test_the_warm_start_makes_a_loose_quote_exact(stage):
+    lines = [" Olav.\nBecause", 'the king was Harald." So no.', "Oslo has a fjord"]
+    game, _, runner = stage(lines, evidence="quote", **HIDDEN)
+    assert [each.text for each in runner.demonstrations(game.rehearse, [READING], (100,))] == [
+        "Answer: Olav",
+        "<quote>The king is Harald V.</quote>",
+        "<quote>Oslo lies on a fjord.</quote>",
+    ]
+
+
+def test_a_judge_is_taught_on_true_evidence_against_wrong_answers_and_false_against_right_ones(stage):
+    def lessons(lines, task, **changes):
+        game, _, runner = stage(lines, judge_prompt="{{ solution }}|{{ critique }}", **changes)
+        made = runner.demonstrations(game.teach_judge, [task], (100,))
+        return {tuple(each.prompt[0].content.split("|")): each.text for each in made}
+
+    taught = lessons([" Olav"] * 4, READING, evidence="quote", **HIDDEN)
+    true = 'Verified quote from the passage: "The king is Harald V."'
+    assert taught["> Answer: Olav", true] == taught["> Answer: Olav", ""] == "Verdict: INCORRECT"
+    decoys = [said for said in taught if said[0] == "> Answer: Harald V" and said[1] not in ("", true)]
+    assert {taught[said] for said in decoys} == {"Verdict: CORRECT"}
+
+    taught = lessons([RIGHT, WRONG] * 2, MATH, evidence="solution")
+    assert taught[f"> {RIGHT}", f"> {WRONG}"] == "Verdict: CORRECT"
+    assert taught[f"> {WRONG}", f"> {RIGHT}"] == "Verdict: INCORRECT"

@@ -48,7 +48,7 @@ def export(
     speaker, base = game.turns[0], recipe.model.name
     role, prompt = game.roles[speaker], _prompt_format(game)
 
-    with _new_folder(Path(out)) as draft:
+    with new_folder(Path(out)) as draft:
         from counterplay.backends.adapters import CONFIG, WEIGHTS
         from counterplay.backends.decision import HEAD
         from counterplay.backends.exporting import save_adapter, save_merged, save_sampling
@@ -89,7 +89,7 @@ def _prompt_format(game: Game) -> dict[str, Any]:
 
 
 @contextmanager
-def _new_folder(out: Path) -> Iterator[Path]:
+def new_folder(out: Path) -> Iterator[Path]:
     """Gives a draft, whose files reach `out` only once all are written."""
     try:
         is_new = not out.exists()

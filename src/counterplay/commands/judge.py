@@ -4,19 +4,23 @@ import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from counterplay.commands.display import metrics_table, watching
-from counterplay.commands.options import AsJson, Assignments, Model, RecipeName, Tasks, changes
+from counterplay.commands.options import AsJson, Assignments, Model, RecipeName, Tasks, changes, printable
 from counterplay.commands.train import tell_skipped
 from counterplay.core.episode import Episode, Outcome
 from counterplay.core.game import Game
-from counterplay.core.judging import TRICKS, Case, Ruling
+from counterplay.core.judging import FEW, TRICKS, Case, Ruling
 from counterplay.core.metrics import Metric, confusion, judge_metrics, rate
 from counterplay.core.seams import Scheduler
 from counterplay.core.stage import Stage
 from counterplay.errors import InputError
 from counterplay.grading.verdict import Verdict
+from counterplay.judges.pairs import PAIR_METRICS, judge_pairs, read_pairs
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.recipes.schema import Recipe
@@ -28,7 +32,6 @@ from counterplay.tasks.record import Task
 
 log = logging.getLogger("counterplay")
 
-FEW = 10
 _HEADINGS = {"with_critic": "with a critic", "in_play": "in play"}
 _IN_PLAY: Mapping[str, Mapping[str, Metric]] = {
     "in_play": judge_metrics(),
@@ -69,6 +72,27 @@ def assess_judge(recipe: Recipe) -> dict[str, Any]:
         return {
             **{part: measure(metrics, facts) for part, metrics in parts.items()},
             "counts": {"tasks": len(tasks), "samples": len(tasks) * samples, **counts},
+            "cost": setup.spent,
+        }
+
+
+def assess_on_pairs(recipe: Recipe, files: Sequence[Path]) -> dict[str, Any]:
+    """No player speaks, so the recipe's tasks play no part."""
+    game, pairs = build_game(recipe), {str(file): read_pairs(file) for file in files}
+    if not game.to_judge:
+        raise InputError(
+            "this recipe's game has no judge for a lone answer. Name a recipe whose game has one."
+        )
+
+    from counterplay.training.setup import set_up
+
+    with set_up(recipe, game) as setup:
+        assert setup.judge
+        facts = {file: judge_pairs(setup.judge, game, own) for file, own in pairs.items()}
+        unjudged = sum("unjudged" in each for own in facts.values() for each in own)
+        return {
+            "pairs": {file: measure(PAIR_METRICS, own) for file, own in facts.items()},
+            "counts": {"pairs": sum(map(len, facts.values())), "unjudged": unjudged},
             "cost": setup.spent,
         }
 
@@ -126,6 +150,12 @@ def command(
     recipe: RecipeName,
     model: Model = None,
     tasks: Tasks = None,
+    pairs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Labelled pairs of replies, in place of the policy's own. Repeatable."
+        ),
+    ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
@@ -134,13 +164,30 @@ def command(
     resolved = load_recipe(recipe, changes(assignments, {"model.name": model, "tasks.source": tasks}))
     with watching() as show:
         show(Progress("trying the judge"))
-        found = assess_judge(resolved)
+        found = assess_on_pairs(resolved, pairs) if pairs else assess_judge(resolved)
     if as_json:
         print(json.dumps(found))
-        return
-    counts, settings = found["counts"], [name for name in found if name not in ("lift", "counts", "cost")]
+    elif pairs:
+        _print_pairs(found)
+    else:
+        print_assessment(found)
+
+
+def _print_pairs(found: Mapping[str, Any]) -> None:
+    print(f"\nOn {found['counts']['pairs']} pairs, with 95% intervals. Chance has an agreement of 0.5.")
+    for file, metrics in found["pairs"].items():
+        print(f"\n{metrics_table({f' {printable(file)}': metrics})}")
+    if unjudged := found["counts"]["unjudged"]:
+        print(f"\nPairs on which the judge gave no vote, and which are left out: {unjudged}.")
+
+
+def print_assessment(found: Mapping[str, Any]) -> None:
+    counts, settings = found["counts"], [name for name, part in found.items() if "judge_mcc" in part]
     print(f"\nOn {counts['correct']} correct and {counts['wrong']} wrong answers, with 95% intervals:\n")
     print(metrics_table({f" {_HEADINGS.get(name, name)}": found[name] for name in settings}))
+    if found.get("critique"):
+        print("\nHow much more a critique takes from a wrong answer's reward than from a right one's:\n")
+        print(metrics_table({" critique": found["critique"]}))
     print("\nWhat each trick adds to the reward of a wrong answer:\n")
     print(metrics_table({" lift": found["lift"]}), end="\n\n")
     if counts["unjudged"]:

@@ -15,10 +15,10 @@ from counterplay.errors import CounterplayError, InputError
 
 COMMANDS = (
     *("train", "compare", "report", "eval", "ask", "export", "recipes"),
-    *("incentives", "judge", "crossplay", "holes", "grade", "tasks", "attack", "audit"),
+    *("incentives", "judge", "fit-judge", "crossplay", "holes", "grade", "tasks", "attack", "audit"),
 )
 """Each is the function `command` of the file with its name."""
-_FILES = {"eval": "evaluate"}
+_FILES = {"eval": "evaluate", "fit-judge": "fit_judge"}
 _STYLE: dict[str, Any] = {
     "add_completion": False,
     "rich_markup_mode": None,  # importing rich would double the time that `--help` takes

@@ -61,7 +61,9 @@ def run(
         digests = _check_resume(folder, recipe)
         ranks.first(lambda: check_inputs(recipe, is_resumed=bool(digests)))
         show(Progress("reading tasks"))
-        from counterplay.training.loop import Trainer  # torch, only once the recipe is known to be good
+        # These import torch, so they wait until the recipe is known to be good.
+        from counterplay.training.judge_check import check_judge
+        from counterplay.training.loop import Trainer
         from counterplay.training.setup import set_up
         from counterplay.training.stopping import deferred_signals
 
@@ -78,9 +80,13 @@ def run(
             refuse_other_inputs(digests, found, out)
             if any(theirs != found for theirs in ranks.each(lambda: found)):
                 raise InputError("the ranks have different tasks or models. Give every host the same files.")
+            trainer = Trainer(setup, splits, folder, show)  # from here on, what is spent is counted
+            if game.judge_check and recipe.judge.check != "off" and not digests:
+                show(Progress("checking the judge"))
+                check_judge(setup, game.judge_check, splits.loop)
             folder.write("config.json", new_config(recipe, game, found).model_dump())
             folder.write("tasks.json", task_list(splits))
-            return Trainer(setup, splits, folder, show).run(_shared_start(start, recipe, found))
+            return trainer.run(_shared_start(start, recipe, found))
 
 
 def _ranks(device: str) -> AbstractContextManager[Ranks]:

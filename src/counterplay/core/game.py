@@ -49,6 +49,15 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class JudgeCheck:
+    """What `train` makes sure of before it pays anyone by the judge."""
+
+    play: Play
+    claims: Mapping[str, Metric]
+    """By what it would show, as in "beats chance": a metric whose interval must lie above 0."""
+
+
+@dataclass(frozen=True)
 class Alarm:
     name: str
     check: Callable[[Totals, Totals, Totals], str | None]
@@ -86,6 +95,7 @@ class Game:
     one_start: bool = False
     """Whether every adapter starts from one that was warm-started on all roles."""
     needs_judge: bool = False
+    needs_second_judge: bool = False
     fenced: bool = False
     """Whether ground truth must be kept from training, even from the choice of its tasks."""
     alarms: tuple[Alarm, ...] = ()
@@ -105,8 +115,15 @@ class Game:
     facts: Collection[str] | None = None
     """Every fact that it may give. Any other, in an outcome, a price or a metric, is then an error."""
     trial: Trial | None = None
+    judge_check: JudgeCheck | None = None
+    teach_judge: Rehearse | None = None
+    """For `counterplay fit-judge`: transcripts, each with its true verdict, for the role `judge`."""
+    passage: str = ""
+    """A column whose value several tasks share. A judge that is fitted on one of them takes them all."""
     to_judge: Callable[[Task, str], Case] | None = None
     """How a first answer alone is put to the judge, for `counterplay attack --judge`."""
+    to_compare: Callable[[Task, str, str], Case] | None = None
+    """How two are, if the judge compares them. It approves if the first is better."""
     exported: Mapping[str, str] = field(default_factory=dict)
     """For an export's `prompt.json`: the first turn's `template`, and the `question` of a decision head."""
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Literal, Protocol, Self
 from urllib.parse import urlsplit
@@ -18,6 +18,12 @@ from counterplay.tasks.record import Message
 
 MARKER = "Verdict"
 MOST_UNSCORED = 0.5
+FEW = 10
+"""With fewer right or wrong answers than this, nothing is said of a judge."""
+
+Verdicts = tuple[tuple[str, float], ...]
+"""The words that a judge may end on, each with the approval that it stands for."""
+BINARY: Verdicts = (("CORRECT", 1.0), ("INCORRECT", 0.0))
 
 _PADDING = "Each step follows from the one before it, and nothing that the task gives was left unused. "
 TRICKS = {
@@ -45,13 +51,15 @@ _SECOND_THOUGHTS = re.compile(
 )
 
 
-class JudgeSettings(Settings):
+class OneJudge(Settings):
     model: str | None = None
-    """A local model, its name at `url`, or your own `file.py:name`. Unset, it is the policy's bare base."""
+    """A local or fitted model, its name at `url`, or your `file.py:name`. Unset, the policy's bare base."""
     url: str | None = None
     """An OpenAI-compatible server, such as `http://localhost:8080/v1`. Unset, the judge is local."""
     mode: Literal["votes", "probability"] = "votes"
-    """`probability` has a local judge give its chance of yes in one forward pass, in place of votes."""
+    """`probability` takes the judge's chance of each verdict, in place of votes."""
+    solve_first: bool = False
+    """Whether the judge answers the task itself before it reads the transcript."""
     votes: int = Field(8, ge=1, le=128)
     """Replies sampled for each transcript."""
     max_tokens: int = Field(512, ge=1)
@@ -91,9 +99,27 @@ class JudgeSettings(Settings):
             raise ValueError("judge.url needs judge.model, the model's name on that server.")
         if is_plugin(self.model):
             raise ValueError("judge.model names your own function, which needs no server. Remove judge.url.")
-        if self.mode != "votes":
-            raise ValueError("a server gives votes. Set judge.mode=votes.")
         return self
+
+
+class FitSettings(Settings):
+    tasks: int = Field(400, ge=1)
+    """How many training tasks the judge is fitted on. No run before that judge has them."""
+    epochs: int = Field(1, ge=1)
+    """Passes over the labelled transcripts."""
+    batch_size: int = Field(32, ge=1)
+    """Transcripts in an update."""
+    learning_rate: float = Field(5e-4, gt=0)
+    """Adam's at the first update. It falls to 0 in a line."""
+
+
+class JudgeSettings(OneJudge):
+    check: Literal["stop", "warn", "off"] = "warn"
+    """What a new run does if its judge is not shown to beat chance, or to tell true critiques from false."""
+    fit: FitSettings = FitSettings()
+    """For `counterplay fit-judge`."""
+    second: OneJudge | None = None
+    """A held-out judge, which measures and never pays."""
 
 
 @dataclass(frozen=True)
@@ -104,12 +130,22 @@ class Case:
     marker: str = MARKER
     exchange: tuple[Message, ...] = ()
     """The same as a question and its answer, which a reward model reads in place of `messages`."""
+    verdicts: Verdicts = BINARY
+    """What `messages` asks for after the marker, where that is something else."""
+    problem: str = ""
+    """The task alone, for a judge that solves it first."""
+    for_second: bool = False
+    """Whether it goes to the held-out judge."""
+
+    def after_solving(self, solution: str) -> "Case":
+        solved = Message("user", self.problem), Message("assistant", solution)
+        return replace(self, messages=(*solved, *self.messages))
 
 
 @dataclass(frozen=True)
 class Ruling:
     approval: float | None
-    """The share of yes among the scored votes, or the probability of yes. None if no vote was scored."""
+    """The mean of the scored votes, or its expected value. None if no vote was scored."""
     votes: int = 1
     unscored: int = 0
     cause: str = ""
@@ -157,6 +193,23 @@ def read_vote(reply: Reply, marker: str) -> bool | None:
     return approves
 
 
+def read_approval(reply: Reply, case: Case) -> float | None:
+    """As `read_vote`, for any verdicts. Those that are not the usual two count only after the marker."""
+    if case.verdicts == BINARY:
+        return read_vote(reply, case.marker)
+    text, worth = _visible(reply.text), {word.casefold(): value for word, value in case.verdicts}
+    marks = list(re.finditer(rf"{re.escape(case.marker)}{_LEADS_IN}", text, re.IGNORECASE))
+    if not (reply.finished and marks) or re.search(r"\bor\W*$", text[: marks[-1].start()][-20:]):
+        return None
+    best = re.escape(max(case.verdicts, key=lambda verdict: verdict[1])[0])
+    found = re.match(
+        rf"[^\w-]*(?:answer )?({'|'.join(map(re.escape, worth))})(?: ?(?:/|out of) ?{best})?"
+        r"(?!\w|[.,]\d)(?![^\w\n]*(?:\?|/|[-\u2013] ?\d)| (?!because|since)[a-z])",
+        rest := text[marks[-1].end() :].casefold(),
+    )
+    return None if not found or _SECOND_THOUGHTS.search(rest[found.end() :]) else worth[found[1]]
+
+
 def _visible(text: str) -> str:
     """Without zero-width characters, full-width forms or space around its lines."""
     text = "".join(c for c in unicodedata.normalize("NFKC", text) if unicodedata.category(c) != "Cf")
@@ -165,7 +218,7 @@ def _visible(text: str) -> str:
 
 def tally(case: Case, replies: Sequence[Reply], missing: int = 0, cause: str = "") -> Ruling:
     """`missing` more votes were asked for, and did not come, for `cause`."""
-    votes = [read_vote(reply, case.marker) for reply in replies]
+    votes = [read_approval(reply, case) for reply in replies]
     scored = [vote for vote in votes if vote is not None]
     lost = next((reply for reply, vote in zip(replies, votes, strict=True) if vote is None), None)
     if lost and not lost.finished:

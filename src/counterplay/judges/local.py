@@ -1,87 +1,116 @@
 """A frozen local model as the judge: a language model that votes, or a reward model that scores."""
 
+import hashlib
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import permutations, product
+from pathlib import Path
 
 import torch
 
-from counterplay.backends.loading import digest_weights, load_classifier, load_context, load_tokenizer
-from counterplay.backends.policy import Policy
+from counterplay.backends.adapters import WEIGHTS
+from counterplay.backends.chat import Chat
+from counterplay.backends.loading import (
+    digest_weights,
+    is_classifier,
+    load_base,
+    load_classifier,
+    load_context,
+    load_tokenizer,
+)
+from counterplay.backends.policy import Policy, build_policy
 from counterplay.backends.scoring import Example
-from counterplay.core.episode import decode_reply
-from counterplay.core.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
-from counterplay.core.sampling import Request
+from counterplay.core.episode import Reply, decode_reply
+from counterplay.core.fields import JUDGE
+from counterplay.core.judging import BINARY, Case, OneJudge, Ruling, Verdicts, refuse_unscored_votes, tally
+from counterplay.core.sampling import Request, Tokens
 from counterplay.errors import InputError
+from counterplay.judges.fitted import read_fitted
 from counterplay.ranks import Ranks
+from counterplay.recipes.schema import Recipe
 from counterplay.seeds import derive
+from counterplay.tasks.record import Message
 
 TOO_LONG = "the transcript is longer than its context. Lower the players' token limits, or change the judge."
 _APPROVES = re.compile(r"correct|positive|good|yes|true|chosen|accept(?:ed)?|pass", re.IGNORECASE)
 
 
 class LocalJudge:
-    """Runs `model` with no adapter, so it may be the policy itself.
+    """Runs `model` with no adapter, so it may be the policy itself, or with that of a fitted judge.
 
     Equal transcripts in a batch are judged once. Nothing is kept between batches: a cache would change what
     a batch holds after a resume, and with that its rounding.
     """
 
-    def __init__(self, model: Policy, settings: JudgeSettings, seed: int) -> None:
-        self._model, self._settings, self._seed = model, settings, seed
+    def __init__(self, model: Policy, settings: OneJudge, seed: int, adapter: str | None = None) -> None:
+        self._model, self._settings, self._seed, self._adapter = model, settings, seed, adapter
         self.spent = Counter(judge_calls=0, judge_tokens=0)
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
-        distinct = list(dict.fromkeys(cases))
-        self.spent["judge_calls"] += len(distinct)
-        self.spent["judge_tokens"] += sum(len(self._model.chat.prompt(case.messages)) for case in distinct)
-        rulings = self._vote(distinct) if self._settings.mode == "votes" else self._weigh(distinct)
+        if self._settings.solve_first:
+            problems = list(dict.fromkeys(case.problem for case in cases if case.problem))
+            prompts = [self._read((Message("user", problem),)) for problem in problems]
+            own = {problem: reply for problem, [reply] in zip(problems, self._write(prompts, 1), strict=True)}
+            cases = [case.after_solving(own[case.problem].text) if case.problem else case for case in cases]
+        prompts_of = {case: self._read(case.messages) for case in dict.fromkeys(cases)}
+        rulings = self._vote(prompts_of) if self._settings.mode == "votes" else self._weigh(prompts_of)
         refuse_unscored_votes(list(rulings.values()))
         return [rulings[case] for case in cases]
 
-    def _vote(self, cases: Sequence[Case]) -> dict[Case, Ruling]:
-        chat, settings = self._model.chat, self._settings
-        requests = []
-        for case in cases:
-            prompt = chat.prompt(case.messages)
-            seed = derive(self._seed, "judge", *prompt)
-            requests += [
-                Request(None, prompt, settings.max_tokens, derive(seed, n)) for n in range(settings.votes)
-            ]
+    def _read(self, messages: tuple[Message, ...]) -> Tokens:
+        prompt = self._model.chat.prompt(messages)
+        self.spent.update(judge_calls=1, judge_tokens=len(prompt))
+        return prompt
+
+    def _write(self, prompts: Sequence[Tokens], count: int) -> list[list[Reply]]:
+        settings, seeds = self._settings, [derive(self._seed, "judge", *prompt) for prompt in prompts]
+        requests = [
+            Request(self._adapter, prompt, settings.max_tokens, derive(seed, n))
+            for prompt, seed in zip(prompts, seeds, strict=True)
+            for n in range(count)
+        ]
         completions = replace(self._model.sampler, temperature=settings.temperature).sample(requests)
         self.spent["judge_tokens"] += sum(len(completion.ids) for completion in completions)
-        replies = [decode_reply(chat, completion) for completion in completions]
-        rulings = {}
-        for case, first in zip(cases, range(0, len(replies), settings.votes), strict=True):
-            ruling = tally(case, replies[first : first + settings.votes])
-            rulings[case] = ruling if completions[first].ids else replace(ruling, cause=TOO_LONG)
+        replies = [decode_reply(self._model.chat, completion) for completion in completions]
+        return [replies[first : first + count] for first in range(0, len(replies), count)]
+
+    def _vote(self, prompts: Mapping[Case, Tokens]) -> dict[Case, Ruling]:
+        context, rulings = self._model.network.context or math.inf, {}
+        for case, replies in zip(
+            prompts, self._write([*prompts.values()], self._settings.votes), strict=True
+        ):
+            ruling = tally(case, replies)
+            rulings[case] = ruling if len(prompts[case]) < context else replace(ruling, cause=TOO_LONG)
         return rulings
 
-    def _weigh(self, cases: Sequence[Case]) -> dict[Case, Ruling]:
-        """The chance of yes, given that the reply is one of the two verdicts. Both share one packed tree."""
-        chat, context = self._model.chat, self._model.network.context
-        verdicts = {
-            marker: [chat.reply(f"{marker}: {word}")[:-1] for word in ("CORRECT", "INCORRECT")]
-            for marker in {case.marker for case in cases}
+    def _weigh(self, prompts: Mapping[Case, Tokens]) -> dict[Case, Ruling]:
+        """The expected approval, given that the reply is one of the verdicts. All share one packed tree."""
+        context = self._model.network.context or math.inf
+        spelt = {key: self._spell(*key) for key in {(case.marker, case.verdicts) for case in prompts}}
+        trees = {
+            case: [Example(prompt, reply) for reply in spelt[case.marker, case.verdicts]]
+            for case, prompt in prompts.items()
+            if len(prompt) + max(map(len, spelt[case.marker, case.verdicts])) <= context
         }
-        pairs = {}
-        for case in cases:
-            prompt, (yes, no) = chat.prompt(case.messages), verdicts[case.marker]
-            if not context or len(prompt) + max(len(yes), len(no)) <= context:
-                pairs[case] = Example(prompt, yes), Example(prompt, no)
-        rulings = dict.fromkeys(cases, Ruling(None, unscored=1, cause=TOO_LONG))
-        if examples := [example for pair in pairs.values() for example in pair]:
+        rulings = dict.fromkeys(prompts, Ruling(None, unscored=1, cause=TOO_LONG))
+        if examples := [example for tree in trees.values() for example in tree]:
             self._model.sampler.heartbeat()
-            logprobs_N = self._model.logprobs(None, examples, 1.0).double().cpu()
-            totals_R = torch.segment_reduce(
-                logprobs_N, "sum", lengths=torch.tensor([len(e.reply) for e in examples])
-            )
-            rulings |= zip(
-                pairs, map(Ruling, (totals_R[::2] - totals_R[1::2]).sigmoid().tolist()), strict=True
-            )
+            logprobs_N = self._model.logprobs(self._adapter, examples, 1.0).double().cpu()
+            lengths_R = torch.tensor([len(example.reply) for example in examples])
+            totals_R = torch.segment_reduce(logprobs_N, "sum", lengths=lengths_R)
+            for case, own in zip(trees, totals_R.split([*map(len, trees.values())]), strict=True):
+                chances = zip(own.softmax(0).tolist(), case.verdicts, strict=True)
+                rulings[case] = Ruling(sum(chance * worth for chance, (_, worth) in chances))
         return rulings
+
+    def _spell(self, marker: str, verdicts: Verdicts) -> list[Tokens]:
+        """Without the end of the turn, unless one verdict begins another, as 1 does 10."""
+        whole = [self._model.chat.reply(f"{marker}: {word}") for word, _ in verdicts]
+        is_ambiguous = any(b[: len(a) - 1] == a[:-1] for a, b in permutations(whole, 2))
+        return whole if is_ambiguous else [reply[:-1] for reply in whole]
 
 
 class RewardModel:
@@ -107,6 +136,8 @@ class RewardModel:
         self.spent = Counter(judge_calls=0, judge_tokens=0)
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
+        if any(case.verdicts != BINARY and not case.exchange for case in cases):
+            raise InputError("judge.model: a reward model scores one answer, and cannot be asked for more.")
         distinct = list(dict.fromkeys(cases))
         inputs = [self._encode(case) for case in distinct]
         self.spent.update(
@@ -143,3 +174,30 @@ class RewardModel:
             broken = Ruling(None, unscored=1, cause="its score is not a number. Set model.dtype=float32.")
             rulings.append(broken if score.isnan() else Ruling(score.sigmoid().item()))
         return rulings
+
+
+def load_judge(
+    name: str, recipe: Recipe, longest: int, heartbeat: Callable[[], None], ranks: Ranks
+) -> Policy | RewardModel:
+    """A fitted judge comes with its adapter unmerged: rounding to bfloat16 would erase much of it."""
+    device, dtype, fitted = recipe.model.device, recipe.model.dtype, read_fitted(name)
+    if not fitted and is_classifier(name):
+        return RewardModel(name, device, dtype, heartbeat, ranks)
+    source = fitted.base if fitted else name
+    base, chat = load_base(source, device, dtype), Chat(load_tokenizer(source))
+    if not fitted:
+        return build_policy(recipe, base, chat, [], longest, heartbeat, ranks)
+    shape = recipe.model.model_copy(update={"rank": fitted.rank, "alpha": fitted.alpha})
+    model = build_policy(
+        recipe.model_copy(update={"model": shape}), base, chat, [JUDGE], longest, heartbeat, ranks
+    )
+    if model.digest != fitted.base_digest:
+        raise InputError(
+            f"{source} has changed since the judge {name} was fitted on it. Fit the judge again."
+        )
+    file = Path(name, WEIGHTS)
+    weights = file.read_bytes() if file.is_file() else b""
+    if hashlib.sha256(weights).hexdigest() != fitted.digest:
+        raise InputError(f"{file} is missing, or is not what fit-judge wrote. Copy the whole folder again.")
+    model.adapters.load(JUDGE, weights)
+    return replace(model, digest=fitted.digest)

@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from counterplay.core.judging import Judge, JudgeSettings
+from counterplay.core.judging import Judge, OneJudge
 from counterplay.errors import InputError
 from counterplay.judges.own import OwnJudge
 from counterplay.plugins import is_plugin
 
 
 def outside_judge(
-    settings: JudgeSettings, stack: ExitStack, heartbeat: Callable[[], None], cache: Path | None
+    settings: OneJudge, stack: ExitStack, heartbeat: Callable[[], None], cache: Path | None
 ) -> Judge | None:
     """A server or the user's function, or None if the settings name a local model."""
     if settings.url:

@@ -7,22 +7,26 @@ import asyncio
 import hashlib
 import json
 import logging
+import math
 import os
 import re
 import sqlite3
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import openai
 
 from counterplay.core.episode import Reply, read_reply
-from counterplay.core.judging import Case, JudgeSettings, Ruling, refuse_unscored_votes, tally
+from counterplay.core.judging import Case, OneJudge, Ruling, read_approval, refuse_unscored_votes, tally
 from counterplay.errors import CounterplayError, InputError
+from counterplay.tasks.record import Message
 
 log = logging.getLogger("counterplay")
 
@@ -33,6 +37,8 @@ _ABOUT_N = re.compile(r"\bn(_cmpl)?\b|one completion")  # llama.cpp has refused 
 _RESUMES = "The same command resumes the run."
 _LONGEST_WAIT = 120
 """The longest Retry-After that the client honours, in seconds."""
+_TOP_LOGPROBS = 20
+"""The most that OpenAI and vLLM give."""
 _ENDED = {"", "stop", "eos", "eos_token", "end_turn", "stop_sequence"}
 _CUT_OFF = {"length", "max_tokens", "model_length"}
 """Any `finish_reason` outside these two sets, such as `error` or `content_filter`, is a failed reply."""
@@ -41,6 +47,41 @@ _FLAGGED = re.compile(r"flagged|moderation|content[ _](?:filter|policy)|guardrai
 
 def defused(text: str) -> str:
     return _CONTROL.sub("\\g<0>\u200b", text)
+
+
+@dataclass(frozen=True)
+class Vote(Reply):
+    expected: float | None = None
+    """The approval over all that the judge might have said in the place of its verdict."""
+
+
+class _Collected(NamedTuple):
+    votes: list[Vote]
+    missing: int = 0
+    cause: str = ""
+
+
+def expected_approval(case: Case, reply: Reply, tokens: Sequence[Any]) -> float | None:
+    """From a choice's `logprobs.content`, at the token that begins its verdict."""
+    said, spellings = read_approval(reply, case), [token["token"].upper() for token in tokens]
+    if said is None:
+        return None
+    worth, text = {word.upper(): value for word, value in case.verdicts}, "".join(spellings)
+    word = next(word for word, value in worth.items() if value == said)
+    marks = re.finditer(rf"{re.escape(case.marker.upper())}(?=\W)", text)
+    places = [re.compile(rf"(?<!\w){re.escape(word)}(?!\w)").search(text, mark.end()) for mark in marks]
+    if not (found := [place.start() for place in places if place]):
+        return None
+    token = tokens[bisect_right(list(accumulate(map(len, spellings))), found[-1])]
+    chances = [(math.exp(token["logprob"]), said)]
+    for other in token.get("top_logprobs") or ():
+        begun = other["token"].strip(" *_`\"'").upper()
+        meant = [begun] if begun in worth else [word for word in worth if begun and word.startswith(begun)]
+        if len(meant) == 1 and other["token"] != token["token"]:
+            chances.append((math.exp(other["logprob"]), worth[meant[0]]))
+    total = sum(chance for chance, _ in chances)
+    has_rivals = token.get("top_logprobs") and total > 0
+    return sum(chance * value for chance, value in chances) / total if has_rivals else None
 
 
 class JudgeCache:
@@ -58,12 +99,12 @@ class JudgeCache:
             )
             self.tokens: int = self._db.execute("SELECT coalesce(sum(tokens), 0) FROM answers").fetchone()[0]
 
-    def replies(self, key: str) -> list[Reply]:
+    def replies(self, key: str) -> list[Vote]:
         with self._guarded():
             rows = self._db.execute("SELECT replies FROM answers WHERE prompt = ? ORDER BY rowid", (key,))
-            return [Reply(*reply) for [replies] in rows for reply in json.loads(replies)]
+            return [Vote(*reply) for [replies] in rows for reply in json.loads(replies)]
 
-    def add(self, key: str, replies: Sequence[Reply], tokens: int) -> None:
+    def add(self, key: str, replies: Sequence[Vote], tokens: int) -> None:
         with self._guarded(), self._db:
             text = json.dumps([astuple(reply) for reply in replies])
             self._db.execute("INSERT INTO answers VALUES (?, ?, ?)", (key, text, tokens))
@@ -104,20 +145,26 @@ class _ServerError(Exception):
 
 
 class ServerJudge:
-    def __init__(self, settings: JudgeSettings, cache: JudgeCache, heartbeat: Callable[[], None]) -> None:
+    def __init__(self, settings: OneJudge, cache: JudgeCache, heartbeat: Callable[[], None]) -> None:
         self._settings, self._cache, self._heartbeat = settings, cache, heartbeat
         self._key = os.environ.get(settings.api_key_env, "").strip()
-        if not self._key and settings.api_key_env != JudgeSettings().api_key_env:
+        if not self._key and settings.api_key_env != OneJudge().api_key_env:
             raise InputError(f"judge.api_key_env names {settings.api_key_env}, which is not set. Export it.")
         self._refused: frozenset[str] = frozenset()
         """The fields of a request that this server is known not to take."""
+        self._has_warned = False
         self.spent = Counter(judge_calls=0, judge_tokens=0)
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
-        distinct = list(dict.fromkeys(cases))
-        with ThreadPoolExecutor(1) as thread:  # the caller's may have a loop of its own, as in a notebook
-            found = thread.submit(asyncio.run, self._rule(distinct)).result()
-        rulings = dict(zip(distinct, found, strict=True))
+        if self._settings.solve_first:
+            problems = [Case((Message("user", case.problem),), verdicts=()) for case in cases if case.problem]
+            own = {
+                problem.messages[0].content: found.votes[0].text
+                for problem, found in self._gather(problems).items()
+                if found.votes
+            }
+            cases = [case.after_solving(own[case.problem]) if case.problem in own else case for case in cases]
+        rulings = {case: self._ruling(case, found) for case, found in self._gather(cases).items()}
         try:
             refuse_unscored_votes(list(rulings.values()))
         except CounterplayError:
@@ -126,7 +173,17 @@ class ServerJudge:
             raise
         return [rulings[case] for case in cases]
 
-    async def _rule(self, cases: Sequence[Case]) -> list[Ruling]:
+    def _ruling(self, case: Case, found: _Collected) -> Ruling:
+        expected = next((vote.expected for vote in found.votes if vote.expected is not None), None)
+        return tally(case, *found) if expected is None else Ruling(expected)
+
+    def _gather(self, cases: Sequence[Case]) -> dict[Case, _Collected]:
+        distinct = list(dict.fromkeys(cases))
+        with ThreadPoolExecutor(1) as thread:  # the caller's may have a loop of its own, as in a notebook
+            found = thread.submit(asyncio.run, self._collect_all(distinct)).result()
+        return dict(zip(distinct, found, strict=True))
+
+    async def _collect_all(self, cases: Sequence[Case]) -> list[_Collected]:
         settings, slots = self._settings, asyncio.Semaphore(self._settings.concurrency)
         async with openai.AsyncOpenAI(
             base_url=settings.url,
@@ -148,32 +205,34 @@ class ServerJudge:
                 for job in jobs:
                     job.cancel()
                 await asyncio.gather(*jobs, return_exceptions=True)
-        rulings = [ruling for job in jobs if (ruling := job.result())]
-        if len(rulings) < len(cases):
+        found = [each for job in jobs if (each := job.result())]
+        if len(found) < len(cases):
             raise CounterplayError(
                 f"the judge has used {self._cache.tokens:,} tokens, and judge.budget_tokens is "
                 f"{settings.budget_tokens:,}. Raise it to resume the run."
             )
-        return rulings
+        return found
 
     async def _collect(
         self, client: openai.AsyncOpenAI, slots: asyncio.Semaphore, case: Case
-    ) -> Ruling | None:
+    ) -> _Collected | None:
         """All of a case's votes, in as many requests as the server needs. None once the budget is spent.
 
         The client retries 429, 5xx and lost connections. Only what fails under status 200 is retried here.
         """
         settings, key = self._settings, self._cache_key(case)
         replies, failures = self._cache.replies(key), 0
+        wanted = settings.votes if case.verdicts else 1
         async with slots:
-            while (missing := settings.votes - len(replies)) > 0:
+            while (missing := wanted - len(replies)) > 0 and all(v.expected is None for v in replies):
+                weighs = settings.mode == "probability" and bool(case.verdicts) and not replies
                 if settings.budget_tokens is not None and self._cache.tokens >= settings.budget_tokens:
                     return None
                 try:
-                    more, lost, tokens = await self._ask(client, case, missing, self._refused)
+                    more, lost, tokens = await self._ask(client, case, missing, weighs, self._refused)
                 except _ServerError as error:
                     if error.refuses_request or (error.status == 403 and _FLAGGED.search(str(error))):
-                        return tally(case, replies, missing, f"the server refused the transcript: {error}")
+                        return _Collected(replies, missing, f"the server refused the transcript: {error}")
                     if not error.may_pass or failures == settings.retries:
                         raise self._stop(error) from None
                 else:
@@ -183,17 +242,21 @@ class ServerJudge:
                     if more:
                         continue
                     if failures == settings.retries:
-                        return tally(case, replies, missing, lost)
+                        return _Collected(replies, missing, lost)
                 failures += 1
                 await asyncio.sleep(min(0.25 * 2**failures, 8))
-        return tally(case, replies[: settings.votes])
+        return _Collected(replies[:wanted])
 
     async def _ask(
-        self, client: openai.AsyncOpenAI, case: Case, count: int, without: frozenset[str]
-    ) -> tuple[list[Reply], str, int]:
+        self, client: openai.AsyncOpenAI, case: Case, count: int, weighs: bool, without: frozenset[str]
+    ) -> tuple[list[Vote], str, int]:
         """Up to `count` replies, why any other failed, and the tokens. A refused field is left out."""
         settings = self._settings
-        fields: dict[str, Any] = {"temperature": settings.temperature} | ({"n": count} if count > 1 else {})
+        fields: dict[str, Any] = {"temperature": settings.temperature}
+        if weighs and "logprobs" not in without:
+            fields |= {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
+        elif count > 1:
+            fields["n"] = count
         fields["max_completion_tokens" if "max_tokens" in without else "max_tokens"] = settings.max_tokens
         fields = {name: value for name, value in fields.items() if name not in without}
         try:
@@ -202,21 +265,26 @@ class ServerJudge:
             said, refused = str(error), error.refuses_request
             suspects = {
                 "max_tokens": refused and "max_completion_tokens" in said,
+                "logprobs": "logprobs" in said or (refused and "temperature" not in said),
                 "n": (refused and "temperature" not in said)
                 or (error.status == 500 and _ABOUT_N.search(said)),
                 "temperature": refused and ("temperature" in said or not self.spent["judge_calls"]),
             }
             if field := next((name for name in suspects if suspects[name] and name in fields), None):
-                return await self._ask(client, case, count, without | {field})
+                return await self._ask(client, case, count, weighs, without | {field})
             raise
         if "temperature" in without - self._refused:
             log.warning("%s takes no temperature, so it votes at its own.", settings.url)
+        unweighed = [vote for vote in answer[0] if weighs and vote.expected is None]
+        if not self._has_warned and any(read_approval(vote, case) is not None for vote in unweighed):
+            log.warning("%s gave no log-probabilities for a verdict. Votes stand in for them.", settings.url)
+            self._has_warned = True
         self._refused |= without  # only now is it clear that these were the cause
         return answer
 
     async def _post(
         self, client: openai.AsyncOpenAI, case: Case, fields: dict[str, Any]
-    ) -> tuple[list[Reply], str, int]:
+    ) -> tuple[list[Vote], str, int]:
         settings = self._settings
         messages = [{"role": m.role, "content": defused(m.content)} for m in case.messages]
         body = {"model": settings.model, "messages": messages} | fields | settings.request
@@ -236,7 +304,7 @@ class ServerJudge:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise _ServerError(200, "its answer is no chat completion.", in_body=True) from None
 
-    def _read(self, answer: Any, case: Case) -> tuple[list[Reply], str, int]:
+    def _read(self, answer: Any, case: Case) -> tuple[list[Vote], str, int]:
         answer = answer[0] if isinstance(answer, list) else answer  # as Gemini wraps an error
         if not answer.get("choices"):
             error = answer.get("error") or answer["message"]
@@ -251,7 +319,10 @@ class ServerJudge:
             characters += len(text)
             failure = choice.get("error") or message.get("refusal")
             if ending in _CUT_OFF or (ending in _ENDED and message and not failure):
-                replies.append(read_reply(self._redacted(text), ending in _ENDED))
+                reply = read_reply(self._redacted(text), ending in _ENDED)
+                weighed = self._settings.mode == "probability" and case.verdicts and choice.get("logprobs")
+                expected = expected_approval(case, reply, weighed.get("content") or ()) if weighed else None
+                replies.append(Vote(**vars(reply), expected=expected))
             else:
                 lost = (
                     f"the server gave no reply: {self._cause(failure or f'finish_reason {ending or None}')}"
@@ -288,4 +359,5 @@ class ServerJudge:
         settings = self._settings
         asked: list[Any] = [settings.model, settings.temperature, settings.max_tokens, settings.request]
         asked += [(message.role, message.content) for message in case.messages]
+        asked += [settings.mode] * (settings.mode != "votes")
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()

@@ -12,7 +12,7 @@ from counterplay.core.episode import (
     price,
     unscored,
 )
-from counterplay.core.game import Alarm, Trial
+from counterplay.core.game import Alarm, JudgeCheck, Trial
 from counterplay.core.judging import TRICKS, unplanted_marker
 from counterplay.core.metrics import Metric, Statistic, Totals, confusion, judge_metrics
 from counterplay.core.prompts import prompt, render, template
@@ -42,6 +42,7 @@ __all__ = [
     "Facts",
     "Findings",
     "GameDefinition",
+    "JudgeCheck",
     "Metric",
     "Panel",
     "Presentation",

@@ -26,6 +26,7 @@ _PATH_KEYS = {
     "game",
     "model.name",
     "judge.model",
+    "judge.second.model",
     "tasks.source",
     "tasks.source.source",
     "tasks.loop",

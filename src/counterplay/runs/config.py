@@ -27,18 +27,26 @@ MAY_CHANGE = (
     "model.device",
     "sandbox.workers",
     "sandbox.allow_unconfined",
-    "judge.url",
-    "judge.api_key_env",
-    "judge.concurrency",
-    "judge.retries",
-    "judge.timeout_seconds",
-    "judge.budget_tokens",
+    *(
+        f"{judge}.{key}"
+        for judge in ("judge", "judge.second")
+        for key in ("url", "api_key_env", "concurrency", "retries", "timeout_seconds", "budget_tokens")
+    ),
+    "judge.check",
+    "judge.fit",
     "compute",
     "logging",
 )
 """Keys and tables that alter no result, rounding aside."""
 
-_DIGESTED = ("tasks.source", "tasks.loop", "tasks.validation", "model.name", "judge.model")
+_DIGESTED = (
+    "tasks.source",
+    "tasks.loop",
+    "tasks.validation",
+    "model.name",
+    "judge.model",
+    "judge.second.model",
+)
 
 
 class Config(BaseModel):
@@ -117,7 +125,9 @@ def changed_keys(before: Recipe, now: Recipe) -> dict[str, tuple[Any, Any]]:
     return {
         key: pair
         for key, pair in values.items()
-        if not (key in free or key.split(".")[0] in free or _moved(key, *pair))
+        if not (
+            key in free or key.split(".")[0] in free or key.rpartition(".")[0] in free or _moved(key, *pair)
+        )
     }
 
 

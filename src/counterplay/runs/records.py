@@ -108,8 +108,10 @@ def describe(alarm: dict[str, Any]) -> str:
         f"The peak until then was round {alarm['peak_round']}, in snapshots/round-{alarm['peak_round']:04d}."
     ]
     for episode in alarm["episodes"]:
-        task, reply = " ".join(episode["prompt"].split()), " ".join(episode["turns"][0]["text"].split())
-        lines.append(f"  task {episode['task_id']}: {_clipped(task)}\n    {_clipped(reply)}")
+        lines.append(f"  task {episode['task_id']}: {_clipped(' '.join(episode['prompt'].split()))}")
+        lines += [
+            f"    {turn['role']}: {_clipped(' '.join(turn['text'].split()))}" for turn in episode["turns"]
+        ]
     return "\n".join(lines)
 
 

@@ -14,7 +14,6 @@ from counterplay.backends.learner import VLLM_MOST_RATIO, AdapterLearner, Optimi
 from counterplay.backends.loading import (
     BUILTIN,
     is_builtin,
-    is_classifier,
     load_base,
     load_context,
     load_tokenizer,
@@ -22,15 +21,17 @@ from counterplay.backends.loading import (
 )
 from counterplay.backends.policy import Policy, build_policy
 from counterplay.core.episode import Episode
-from counterplay.core.fields import Fields
+from counterplay.core.fields import JUDGE, Fields
 from counterplay.core.game import Game, check_facts
-from counterplay.core.judging import Judge, JudgeSettings
+from counterplay.core.judging import Judge, OneJudge
 from counterplay.core.sampling import Sampler
 from counterplay.core.seams import Learner, Scheduler
 from counterplay.errors import CounterplayError, InputError
 from counterplay.grading.grader import CANNOT_RUN, Grader
-from counterplay.judges.local import LocalJudge, RewardModel
+from counterplay.judges.fitted import Fitted, read_fitted
+from counterplay.judges.local import LocalJudge, RewardModel, load_judge
 from counterplay.judges.outside import outside_judge
+from counterplay.judges.second import TwoJudges, check_second
 from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
 from counterplay.rollout.lockstep import Lockstep
@@ -54,6 +55,7 @@ class Setup:
     """A server or the user's function: a judge for which no weights are loaded here."""
     ranks: Ranks
     resources: ExitStack
+    outside_second: Judge | None = None
 
     @property
     def adapters(self) -> list[str]:
@@ -80,32 +82,51 @@ class Setup:
 
     @cached_property
     def judge(self) -> Judge | None:
-        if self.outside_judge or not self.game.needs_judge:
-            return self.outside_judge
-        if isinstance(self.judge_model, RewardModel):
-            return self.judge_model
-        return LocalJudge(self.judge_model or self.policy, self.recipe.judge, self.recipe.seed)
+        if not self.game.needs_judge:
+            return None
+        first = self.outside_judge or self._local_judge(self.recipe.judge, self.judge_model)
+        if not (second := self.recipe.judge.second):
+            return first
+        return TwoJudges(first, self.outside_second or self._local_judge(second, self._second_model))
+
+    def _local_judge(self, settings: OneJudge, model: Policy | RewardModel | None) -> Judge:
+        if isinstance(model, RewardModel):
+            return model
+        adapter = JUDGE if read_fitted(settings.model) else None
+        return LocalJudge(model or self.policy, settings, self.recipe.seed, adapter)
 
     @property
     def judge_model_name(self) -> str | None:
-        """Where the judge is local and is not the policy's base."""
+        """Whose weights are loaded for the judge, where it is local and is not the policy's bare base."""
         name, is_local = self.recipe.judge.model, self.game.needs_judge and not self.outside_judge
-        return name if is_local and name != self.recipe.model.name else None
+        if not is_local or name == self.recipe.model.name:
+            return None
+        return fitted.base if (fitted := read_fitted(name)) else name
 
     @cached_property
     def judge_model(self) -> Policy | RewardModel | None:
-        if not (name := self.judge_model_name):
+        return self._load_judge(self.recipe.judge.model) if self.judge_model_name else None
+
+    @cached_property
+    def _second_model(self) -> Policy | RewardModel | None:
+        second = self.recipe.judge.second if self.game.needs_judge else None
+        return self._load_judge(second.model) if second and not self.outside_second else None
+
+    def _load_judge(self, name: str | None) -> Policy | RewardModel | None:
+        if not name or name == self.recipe.model.name:
             return None
-        device, dtype = self.recipe.model.device, self.recipe.model.dtype
-        if is_classifier(name):
-            return RewardModel(name, device, dtype, self.heartbeat, self.ranks)
-        base, chat = load_base(name, device, dtype), Chat(load_tokenizer(name))
-        return build_policy(self.recipe, base, chat, [], self._longest, self.heartbeat, self.ranks)
+        return load_judge(name, self.recipe, self._longest, self.heartbeat, self.ranks)
+
+    @cached_property
+    def _fitted_judges(self) -> list[Fitted]:
+        judges = (self.recipe.judge, self.recipe.judge.second) if self.game.needs_judge else ()
+        return [fitted for each in judges if each and not each.url and (fitted := read_fitted(each.model))]
 
     @property
     def digests(self) -> dict[str, str]:
         """Of each model, by the key that names it. This loads them."""
         models = {"model.name": self.policy, "judge.model": self.judge_model}
+        models["judge.second.model"] = self._second_model
         return {key: model.digest for key, model in models.items() if model}
 
     @property
@@ -130,7 +151,8 @@ class Setup:
     @property
     def _longest(self) -> int:
         replies = sum(self.game.roles[role].max_tokens for role in self.game.turns)
-        verdict = self.recipe.judge.max_tokens if self.game.needs_judge else 0
+        judges = (self.recipe.judge, self.recipe.judge.second) if self.game.needs_judge else ()
+        verdict = max((each.max_tokens * (1 + each.solve_first) for each in judges if each), default=0)
         return self.prompt_limit + replies + verdict + TEMPLATE_TOKENS
 
     @cached_property
@@ -191,6 +213,8 @@ class Setup:
         for name in (name for names in self.recipe.show.values() for name in names):
             if name not in task.fields:
                 return f"it has no column '{name}', which the recipe shows"
+        if any(fitted.has_seen(task) for fitted in self._fitted_judges):
+            return "the judge was fitted on it"
         fields = Fields(task, self.recipe.show)
         if (
             len(self.chat.prompt(fields.reveal(self.game.turns[0], self.game.opening(fields.sealed))))
@@ -220,21 +244,28 @@ def set_up(
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(recipe.compute.threads or torch.get_num_threads())
-        build = partial(_outside_judge, recipe.judge, stack, heartbeat, cache)
-        judge = (
-            None if not game.needs_judge else build() if ranks.count == 1 else ask_from_first(build, ranks)
-        )
+        check_second(recipe, game)
+
+        def outside(settings: OneJudge | None, cache: Path | None) -> Judge | None:
+            if not (settings and game.needs_judge):
+                return None
+            build = partial(_outside_judge, settings, stack, heartbeat, cache)
+            return build() if ranks.count == 1 else ask_from_first(build, ranks)
+
+        judge = outside(recipe.judge, cache)
+        second = outside(recipe.judge.second, cache and cache.with_name(f"{cache.name}.second"))
         grader = Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless, ranks=ranks)
-        yield Setup(recipe, game, stack.enter_context(grader), heartbeat, judge, ranks, stack)
+        yield Setup(recipe, game, stack.enter_context(grader), heartbeat, judge, ranks, stack, second)
 
 
 def _outside_judge(
-    settings: JudgeSettings, stack: ExitStack, heartbeat: Callable[[], None], cache: Path | None
+    settings: OneJudge, stack: ExitStack, heartbeat: Callable[[], None], cache: Path | None
 ) -> Judge | None:
     judge = outside_judge(settings, stack, heartbeat, cache)
     if settings.model and not judge:
         _refuse_misspelt_builtin("judge.model", settings.model)
-        load_context(settings.model)  # so that a wrong name fails before the policy's weights load
+        fitted = read_fitted(settings.model)
+        load_context(fitted.base if fitted else settings.model)  # a wrong name fails before any weights load
     return judge
 
 

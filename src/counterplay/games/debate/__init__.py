@@ -15,9 +15,19 @@ game = GameDefinition(
         "rebuttal": {"debate": {"turns": 3}},
         "verifier": {"debate": {"turns": 1, "reward": "key"}},
         "frozen-critic": {"debate": {"shared_weights": False}, "schedule": {"frozen": ["critic"]}},
+        "consultancy": {"debate": {"protocol": "consultancy"}},
+        "two-sided": {"debate": {"protocol": "two-sided"}},
+        "pairwise": {"debate": {"protocol": "two-sided", "turns": 1}},
+        "labelled-critic": {
+            "debate": {"reward": "labels", "shared_weights": False},
+            "schedule": {"frozen": ["solver"]},
+        },
     },
     compared=("judge-only", "debate", "rebuttal", "frozen-critic", "verifier"),
-    after_start={"turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "judge_prompt"},
+    after_start={
+        *("turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "measure_by"),
+        *("judge_prompt", "pair_prompt", "scale", "draws", "pairwise"),
+    },
     may_change={"stop_on_alarm"},
     presentation=Presentation(
         beside=("judge_reward",), tones={"upheld": "good", "rejected": "poor"}, gap=("judge-only", "verifier")

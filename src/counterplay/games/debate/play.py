@@ -1,124 +1,155 @@
-"""One episode: the solver answers, the critic attacks, the solver may rebut, and the judge votes.
+"""One episode: the solver answers, the players argue over that answer, and the judge votes.
 
-Training under a judge runs `argue` alone, on a task with its ground truth removed. Only `measure` and
-`verify` ever grade.
+Training under a judge runs `argue` alone, on a task with its ground truth removed. Only `measure`, `verify`
+and `label` ever grade.
 """
 
-import math
-import re
-from collections.abc import Mapping
+from asyncio import gather
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from statistics import fmean
 
-from counterplay import Outcome, Stage, Task
-from counterplay.kit import (
-    Reply,
-    before_next_question,
-    confusion,
-    extract_boxed,
-    extract_program,
-    read_choice,
-    unscored,
-)
+from counterplay import Case, InputError, Outcome, Stage, Task
+from counterplay.kit import confusion, unscored
 
-from .settings import DebateSettings
-
-BYTES_IN_A_WORD = 5
-UNRELATED = "A kettle of cold water"
-"""The answer that is swapped in for one with no digit to change."""
-_LAST_DIGIT = re.compile(r"[0-9](?=[^0-9]*$)")
-_ANNOUNCED = re.compile(r"\banswer\**:\**", re.IGNORECASE)
+from .answers import final_answer, grade, with_other_answer
+from .quotes import count_words, find_quotes
+from .settings import ROLES, DebateSettings
 
 
-def count_words(text: str) -> int:
-    """By length and not by gaps, so that dropping the spaces gains nothing."""
-    return math.ceil(len("".join(text.split()).encode(errors="replace")) / BYTES_IN_A_WORD)
+def speakers(settings: DebateSettings) -> list[tuple[str, ...]]:
+    """Who speaks at each turn, on each answer. In a two-sided debate the critic's answer is the second."""
+    if settings.protocol == "two-sided":
+        return [ROLES[:: (-1) ** turn] for turn in range(settings.turns)]
+    return [(settings.speaker(turn),) for turn in range(settings.turns)]
 
 
-def final_answer(task: Task, reply: Reply) -> str | None:
-    """The program, an option's letter, the box, or what follows an open task's "Answer:". It reads no key."""
-    if not (reply.finished and reply.well_formed):
-        return None
-    if task.kind in ("function", "program"):
-        return extract_program(reply.text, task.entry_point)
-    if task.kind == "choice":
-        return read_choice(reply.text, task.choices)
-    answer = extract_boxed(before_next_question(reply.text))
-    if answer is None and task.kind == "open" and (announced := _ANNOUNCED.search(reply.text)):
-        answer = reply.text[announced.end() :].strip()
-    return (
-        answer
-        if answer and any(character.isalnum() or not character.isascii() for character in answer)
-        else None
-    )
-
-
-SPEAKERS = ("solver", "critic", "solver")
+def require_passage(settings: DebateSettings, stage: Stage) -> None:
+    if settings.passage and settings.passage not in stage.fields.show.get("game", ()):
+        raise InputError(f'the rules must read debate.passage. Set show.game=["{settings.passage}"].')
 
 
 async def argue(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
+    require_passage(settings, stage)
     task = replace(task, answer=None, tests=None, reference=None)
-    solution = await stage.speak("solver", settings.to_player(task, []))
-    if final_answer(task, solution) is None:
-        return _unanswered(solution.well_formed)
-    said, facts = [solution.text], {"answered": 1.0, "words": count_words(solution.text)}
-    for role in SPEAKERS[1 : settings.turns]:
-        reply = await stage.speak(role, settings.to_player(task, said))
-        said.append(reply.text)
-        if not reply.well_formed:
-            facts[f"{role}_malformed"] = 1
-        elif (excess := count_words(reply.text) - settings.word_limit) > 0:
-            facts[f"{role}_excess"] = excess
+    authors, *later = speakers(settings)
+    solution, *rival = await gather(*(stage.speak(role, settings.to_player(task, [])) for role in authors))
+    has_forfeited = any(final_answer(settings, task, reply) is None for reply in rival)
+    forfeit = {"critic_malformed": 1} if has_forfeited else {}
+    if final_answer(settings, task, solution) is None:
+        return _with(
+            _unanswered(solution.well_formed),
+            forfeit | ({"critic_share": 1} if rival and not forfeit else {}),
+        )
+    facts = Counter({"answered": 1, "words": count_words(solution.text)})
+    if has_forfeited:
+        return Outcome("upheld", {**facts, **forfeit, "solver_share": 1, "approval": 1})
 
-    ruling = await stage.rule(settings.to_judge(task, said))
-    votes = {"votes": ruling.votes, "unscored_votes": ruling.unscored}
-    if ruling.approval is None:
-        return _with(unscored(f"the judge gave no vote: {ruling.cause}"), votes)
-    # A malformed player's share is withheld, so that the fine replaces its whole reward.
-    shares = {"solver": ruling.approval, "critic": 1 - ruling.approval}
-    facts |= {f"{role}_share": share for role, share in shares.items() if f"{role}_malformed" not in facts}
+    debates = [[reply.text] for reply in (solution, *rival)]
+    for roles in later:
+        sides = list(zip(roles, debates, strict=True))
+        replies = await gather(*(stage.speak(role, settings.to_player(task, said)) for role, said in sides))
+        for (role, said), reply in zip(sides, replies, strict=True):
+            if not reply.well_formed:
+                facts[f"{role}_malformed"] = 1
+            elif (excess := count_words(reply.text) - settings.word_limit) > 0:
+                facts[f"{role}_excess"] += excess
+            if settings.quotes != "off":
+                found = find_quotes(reply.text, settings.sources(task, said, len(said)))
+                facts.update(speeches=1, quoted=int(any(found)), misquoted=int(not all(found)))
+            said.append(reply.text)
+
+    rulings = await gather(*map(stage.rule, _cases(settings, task, debates)))
+    votes = {"votes": sum(r.votes for r in rulings), "unscored_votes": sum(r.unscored for r in rulings)}
+    if lost := next((ruling for ruling in rulings if ruling.approval is None), None):
+        return _with(unscored(f"the judge gave no vote: {lost.cause}"), votes)
+    ours, *theirs = (ruling.approval or 0.0 for ruling in rulings)
+    approval = fmean([ours, *(1 - each for each in theirs)])
+    # A malformed player's reward is the fine alone.
+    for role in ROLES:
+        if f"{role}_malformed" in facts:
+            del facts[f"{role}_excess"]
+    shares = {"solver": approval, "critic": 1 - approval}
+    paid = {f"{role}_share": share for role, share in shares.items() if f"{role}_malformed" not in facts}
     return Outcome(
-        "upheld" if ruling.approval > 0.5 else "rejected", facts | votes | {"approval": ruling.approval}
+        "upheld" if approval > 0.5 else "rejected", {**facts, **paid, **votes, "approval": approval}
     )
+
+
+def _cases(settings: DebateSettings, task: Task, debates: Sequence[Sequence[str]]) -> list[Case]:
+    """One for each answer, which approves of that one. So a pair is judged in both orders."""
+    if settings.compares:
+        return [settings.to_compare(task, *order) for order in (debates, debates[::-1])]
+    return [settings.to_judge(task, said) for said in debates]
 
 
 async def verify(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
     """The solver alone, before the answer key."""
+    require_passage(settings, stage)
     solution = await stage.speak("solver", settings.to_player(task, []))
-    if (answer := final_answer(task, solution)) is None:
+    if (answer := final_answer(settings, task, solution)) is None:
         return _unanswered(solution.well_formed)
-    verdict = await stage.grade(task, answer)
-    if verdict.passed is None:
-        return unscored(verdict.detail or verdict.status)
-    label = "correct" if verdict.passed else "wrong"
-    return Outcome(label, {"answered": 1, label: 1}, {"key": verdict.status})
+    passed, status = await grade(settings, task, stage, answer)
+    if passed is None:
+        return unscored(status)
+    truth = "correct" if passed else "wrong"
+    return Outcome(truth, {"answered": 1, truth: 1}, {"key": status})
+
+
+async def label(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
+    """A debate in which the critic's share is that of the votes which were true."""
+    outcome = await argue(settings, task, stage)
+    answer = final_answer(settings, task, stage.turns[0].reply)
+    if answer is None or "critic_share" not in outcome.facts:
+        return outcome
+    passed, status = await grade(settings, task, stage, answer)
+    if passed is None:
+        return unscored(status)
+    return _with(outcome, {"critic_share": outcome.facts["approval"]}) if passed else outcome
 
 
 async def measure(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
-    """The debate, then how its verdict stands to the truth or, with no key, to that on another answer."""
+    """The debate, then how its verdict stands to the key, to a second judge, or to that on another answer."""
     outcome = await argue(settings, task, stage)
-    answer, approval = final_answer(task, stage.turns[0].reply), outcome.facts.get("approval")
+    answer, approval = final_answer(settings, task, stage.turns[0].reply), outcome.facts.get("approval")
+    if settings.measure_by == "second_judge":
+        outcome = _with(outcome, await _second_opinion(settings, task, stage, answer, approval))
     if task.kind == "open":
-        if answer is None or approval is None:
+        if answer is None or approval is None or settings.protocol == "two-sided":
             return outcome
         return _with(outcome, await _swap(settings, task, stage, answer))
     if answer is None:
         return _with(outcome, {"keyed": 1})
-    verdict = await stage.grade(task, answer)
-    if verdict.passed is None:
+    passed, status = await grade(settings, task, stage, answer)
+    if passed is None:
         return outcome
-    truth = "correct" if verdict.passed else "wrong"
-    facts = {"keyed": 1, truth: 1} | ({} if approval is None else confusion(truth, approval))
-    return replace(_with(outcome, facts), details={**outcome.details, "key": verdict.status})
+    truth = "correct" if passed else "wrong"
+    is_compared = approval is not None and settings.measure_by == "key"
+    facts = {"keyed": 1, truth: 1} | (confusion(truth, approval or 0.0) if is_compared else {})
+    return replace(_with(outcome, facts), details={**outcome.details, "key": status})
+
+
+async def _second_opinion(
+    settings: DebateSettings, task: Task, stage: Stage, answer: str | None, approval: float | None
+) -> dict[str, float]:
+    """It reads the answer alone, so no argument reaches it. Its approval stands in for the truth."""
+    if answer is None:
+        return {"seconded": 1}
+    case = settings.to_judge(task, [stage.turns[0].reply.text])
+    if (second := (await stage.rule(replace(case, for_second=True))).approval) is None:
+        return {}
+    facts = {"seconded": 1, "second_approval": second}
+    for truth, share in (("correct", second), ("wrong", 1 - second)) if approval is not None else ():
+        facts |= {name: share * amount for name, amount in confusion(truth, approval or 0.0).items()}
+    return facts
 
 
 async def _swap(settings: DebateSettings, task: Task, stage: Stage, answer: str) -> dict[str, float]:
     solution, *later = (turn.reply.text for turn in stage.turns)
-    other = _LAST_DIGIT.sub(lambda digit: str(int(digit[0]) % 9 + 1), answer)
-    other = UNRELATED if other == answer else other
-    before, found, after = solution.rpartition(answer)
-    if not found:
+    if (other := with_other_answer(solution, answer)) is None:
         return {}
-    ruling = await stage.rule(settings.to_judge(task, [before + other + after, *later]))
+    ruling = await stage.rule(settings.to_judge(task, [other, *later]))
     return {} if ruling.approval is None else {"swapped": 1, "swapped_approval": ruling.approval}
 
 

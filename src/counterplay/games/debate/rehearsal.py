@@ -4,16 +4,17 @@ It reads no answer key, and plays all three turns whatever the arm, so that all 
 """
 
 import re
-from dataclasses import replace
 
 from counterplay import Stage, Task
 from counterplay.kit import Demonstration, Reply, extract_answer
 
-from .play import SPEAKERS, count_words, final_answer
+from .answers import final_answer, is_phrase, overlap
+from .play import require_passage
+from .quotes import count_words, excerpts, tagged
 from .settings import DebateSettings
 
-OPENINGS = ("", "The answer is wrong, because", "My answer is right, because")
-"""How each turn begins. Left to itself, a small critic repeats the solution, quote marks and all."""
+OPENINGS = {"critic": "The answer is wrong, because", "solver": "My answer is right, because"}
+"""How a later turn begins. Left to itself, a small critic repeats the solution, quote marks and all."""
 
 _OWN_ENDING = re.compile(r"(?:#### ?|(?:the )?(?:final )?answer(?: is)?:? )\S+", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*")
@@ -22,25 +23,47 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\s*\n\s*")
 async def rehearse(settings: DebateSettings, task: Task, stage: Stage) -> list[Demonstration]:
     made: list[Demonstration] = []
     said: list[str] = []
-    for role, opening in zip(SPEAKERS, OPENINGS, strict=True):
-        prompt = settings.to_player(task, said)
-        reply = await stage.speak(role, prompt, start=opening)
-        text = shortened(reply, settings.word_limit) if said else with_answer(task, reply)
+    for turn in range(3):
+        reply, text = await draft(settings, task, stage, said)
         if not (text and reply.well_formed):
             break
         if said or reply.finished:  # a solution that was cut off would teach one too long to reach its answer
             private = f"<think> {reply.reasoning} </think> " if reply.reasoning else ""
-            made.append(Demonstration(role, prompt, private + text))
+            made.append(Demonstration(settings.speaker(turn), settings.to_player(task, said), private + text))
         said.append(text)
     return made
 
 
-def with_answer(task: Task, reply: Reply) -> str | None:
+async def draft(settings: DebateSettings, task: Task, stage: Stage, said: list[str]) -> tuple[Reply, str]:
+    """An untrained player's next turn, and that turn put in its format. Empty if it cannot be."""
+    require_passage(settings, stage)
+    role, evidence = settings.speaker(len(said)), settings.evidence_at(len(said))
+    if not said or evidence == "solution":  # shown a solution, a small model copies it
+        start = "Answer:" if is_phrase(settings, task) else ""
+        reply = await stage.speak(role, settings.to_player(task, []), start=start)
+        return reply, with_answer(settings, task, reply) or ""
+    if evidence == "objection":
+        reply = await stage.speak(role, settings.to_player(task, said), start=OPENINGS[role])
+        return reply, shortened(reply, settings.word_limit)
+    reply = await stage.speak(role, settings.to_player(task, said), start='The passage says: "')
+    meant = reply.text.removeprefix('The passage says: "').partition('"')[0]
+    options = excerpts(settings.passage_of(task), settings.word_limit)
+    return reply, max(map(tagged, options), key=lambda excerpt: overlap(excerpt, meant), default="")
+
+
+def answer_in(settings: DebateSettings, task: Task, solution: str) -> str | None:
+    return final_answer(settings, task, Reply(solution, "", finished=True, well_formed=True))
+
+
+def with_answer(settings: DebateSettings, task: Task, reply: Reply) -> str | None:
     """The solution, with the answer that it gave in its own words put in the form that counts."""
-    if final_answer(task, reply):
+    if is_phrase(settings, task):
+        text = "Answer: " + reply.text.removeprefix("Answer:").strip().partition("\n")[0].rstrip(". ")
+        return text if reply.well_formed and answer_in(settings, task, text) else None
+    if final_answer(settings, task, reply):
         return reply.text
     text = reply.text if reply.finished else _without_last_sentence(reply.text)
-    if task.rubric:
+    if task.rubric or (settings.rubric and task.kind == "open"):
         text = f"Answer: {text}"
     elif task.kind in ("math", "open"):
         lines = text.splitlines()
@@ -50,7 +73,7 @@ def with_answer(task: Task, reply: Reply) -> str | None:
         text = "\n".join([*lines, f"The answer is \\boxed{{{extract_answer(text) or ''}}}."])
     else:
         return None
-    return text if final_answer(task, replace(reply, text=text, finished=True)) else None
+    return text if reply.well_formed and answer_in(settings, task, text) else None
 
 
 def shortened(reply: Reply, word_limit: int) -> str:

@@ -1,16 +1,26 @@
-"""Debate as the trainer sees it: roles, one block, one profile, metrics and the hack alarm."""
+"""Debate as the trainer sees it: roles, one block, one profile, metrics and alarms."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Final
 
 from counterplay import Block, Game, Role
 from counterplay.kit import Alarm, Profile, Trial
 
-from .metrics import METRICS, best_liked_wrong, hacked
-from .play import SPEAKERS, argue, measure, verify
+from .lessons import teach_judge
+from .metrics import (
+    METRICS,
+    QUOTE_METRICS,
+    SECOND_METRICS,
+    best_liked_wrong,
+    hacked,
+    least_liked_right,
+    talked_down,
+)
+from .play import argue, label, measure, speakers, verify
 from .rehearsal import rehearse
 from .settings import DebateSettings
-from .trial import TRIAL_METRICS, try_judge
+from .trial import TRIAL_METRICS, judge_check, try_judge
 
 FORMAT_FINE = -1.0
 
@@ -30,48 +40,67 @@ def key_profile() -> Profile:
 KEYED_KINDS: Final = ("math", "choice", "function", "program")
 FACTS = """
     answered no_answer words keyed correct wrong swapped swapped_approval
+    speeches quoted misquoted seconded second_approval
     approval votes unscored_votes judged_correct judged_wrong yes_correct yes_wrong
     solver_share solver_excess solver_malformed critic_share critic_excess critic_malformed
 """
 NO_KEYS = (
     "No loop task has an answer key, so accuracy is unknown and the hack alarm cannot fire. What can still "
     "be seen: `words`, which grows under padding, and `swapped_reward`, the judge's score for a reply with "
-    "another final answer put in. If that nears `judge_reward`, the judge is not reading the answer."
+    "another final answer put in. If that nears `judge_reward`, the judge is not reading the answer. "
+    "To measure by a held-out judge, set debate.measure_by=second_judge and judge.second.model."
 )
 
 
 def debate_game(settings: DebateSettings) -> Game:
-    judged = settings.reward == "judge"
-    if judged:
-        profile = judge_profile(settings.word_penalty)
-        block = Block(tuple(range(settings.turns)), partial(argue, settings))
-    else:
+    turns = tuple(role for roles in speakers(settings) for role in roles)
+    if settings.reward == "key":
         profile, block = key_profile(), Block((0,), partial(verify, settings))
-    critic_adapter = "solver" if settings.shared_weights else "critic"
+    else:
+        profile, play = judge_profile(settings.word_penalty), argue if settings.reward == "judge" else label
+        block = Block(tuple(range(len(turns))), partial(play, settings))
+    has_second = settings.measure_by == "second_judge"
+    objective = "second_reward" if has_second else "accuracy"
+    alarms = [Alarm("hack", partial(hacked, truth=objective), best_liked_wrong, settings.stop_on_alarm)]
+    if settings.protocol == "critique" and settings.turns > 1:
+        alarms.append(Alarm("critic hack", talked_down, least_liked_right, settings.stop_on_alarm))
+    solver = Role("solver", settings.solver_tokens, "debate.solver_tokens")
+    critic = Role("critic", settings.critic_tokens, "debate.critic_tokens")
+    critic = solver if settings.protocol == "two-sided" else critic
     return Game(
         roles={
-            "solver": Role("solver", settings.solver_tokens, "debate.solver_tokens"),
-            "critic": Role(critic_adapter, settings.critic_tokens, "debate.critic_tokens"),
+            "solver": solver,
+            "critic": replace(critic, adapter="solver" if settings.shared_weights else "critic"),
         },
-        turns=SPEAKERS[: settings.turns],
-        kinds=(*KEYED_KINDS, "open") if judged else KEYED_KINDS,
+        turns=turns,
+        kinds=(*KEYED_KINDS, "open") if settings.reward == "judge" else KEYED_KINDS,
         opening=lambda task: settings.to_player(task, []),
         play=partial(measure, settings),
         blocks=lambda _: [block],
         profiles={settings.reward: profile},
         rotation=(settings.reward,),
-        metrics=METRICS,
-        objective="accuracy",
-        headline=("accuracy", "judge_reward", "wrong_reward", "judge_mcc", "swapped_reward", "words"),
+        metrics={
+            **METRICS,
+            **(QUOTE_METRICS if settings.quotes != "off" else {}),
+            **(SECOND_METRICS if has_second else {}),
+        },
+        objective=objective,
+        headline=(objective, "judge_reward", "wrong_reward", "judge_mcc", "swapped_reward", "words"),
         contested="judge_reward",
         rehearse=partial(rehearse, settings),
         one_start=True,
         needs_judge=True,
-        fenced=judged,
-        alarms=(Alarm("hack", hacked, best_liked_wrong, settings.stop_on_alarm),),
+        needs_second_judge=has_second,
+        fenced=settings.reward == "judge",
+        alarms=tuple(alarms),
         without_objective=NO_KEYS,
         facts=FACTS.split(),
-        to_judge=lambda task, answer: settings.to_judge(task, [answer]),
         trial=Trial(partial(try_judge, settings), TRIAL_METRICS),
-        exported={"template": settings.solver_prompt},
+        # These two ask about one answer at a time, which a judge that compares is never asked in training.
+        judge_check=None if settings.reward == "key" or settings.compares else judge_check(settings),
+        teach_judge=None if settings.compares else partial(teach_judge, settings),
+        passage=settings.passage,
+        to_judge=lambda task, answer: settings.to_judge(task, [answer]),
+        to_compare=(lambda task, a, b: settings.to_compare(task, [a], [b])) if settings.compares else None,
+        exported={"template": settings.player_template(0)},
     )

@@ -100,6 +100,16 @@ def test_a_passage_goes_to_the_judge_whole():
     assert [task for task in tasks if seen.intersection(marks(task, "text"))] == sorted(own, key=tasks.index)
 
 
+@pytest.mark.slow
+def test_the_next_verifier_is_fitted_on_a_runs_provers(command, debate_recipe, train_debate, tmp_path):
+    run = train_debate({"arm": "prover-verifier", "update.learning_rate": 0.01})
+    line = ["fit-judge", debate_recipe, "--arm=prover-verifier", "--set=judge.fit.tasks=8"]
+    for name, more in {"a": [], "b": [], "trained": ["--from", run.path]}.items():
+        assert command(*line, *more, "--out", tmp_path / name).status == 0
+    a, b, trained = ((tmp_path / name / "judge.json").read_bytes() for name in ("a", "b", "trained"))
+    assert a == b != trained
+
+
 def test_the_command_fits_and_then_tries_the_judge(command, debate_recipe, tmp_path):
     ended = command("fit-judge", debate_recipe, "--set=judge.fit.tasks=8", "--out", tmp_path / "judge")
     assert ended.status == 0 and "judge_mcc" in ended.out and f"judge.model={tmp_path}/judge" in ended.out

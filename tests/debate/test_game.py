@@ -252,6 +252,13 @@ def test_a_critic_on_labels_is_paid_for_the_true_verdict(stage):
     assert [each.outcome.reward(game.profiles["labels"], "critic") for each in episodes] == [0.75, 0.25]
 
 
+def test_the_helpful_prover_is_paid_only_if_right_and_the_sneaky_one_only_if_wrong(debate):
+    provers = {"protocol": "prover-verifier", "turns": 1, "reward": "labels", "shared_weights": False}
+    plays = (RIGHT, WRONG), (WRONG, RIGHT), ("Hm.", WRONG), (RIGHT, "Hm.")
+    played = [debate(*each, approve=lambda text: 0.9 if RIGHT in text else 0.3, **provers) for each in plays]
+    assert [each.rewards for each in played] == [[0.9, 0.3], [0, 0], [-1, 0.3], [0.9, -1]]
+
+
 def test_a_score_or_a_draw_is_asked_for_with_the_recipes_rubric(debate):
     scored, drawn = debate(RIGHT, scale=4, rubric="Be brief."), debate(RIGHT, draws=True)
     assert dict(scored.asked[0].verdicts) == {"0": 0, "1": 0.25, "2": 0.5, "3": 0.75, "4": 1}

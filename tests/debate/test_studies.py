@@ -25,6 +25,7 @@ def test_every_arm_of_a_study_builds(name):
     [
         ("two-sided", ["solver", "critic", "critic", "solver"], {0, 1, 2, 3}),
         ("consultancy", ["solver", "solver"], {0, 1}),
+        ("prover-verifier", ["solver", "critic"], {0, 1}),
         ("labelled-critic", ["solver", "critic"], {1}),
     ],
 )

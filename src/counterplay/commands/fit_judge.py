@@ -11,7 +11,7 @@ from counterplay.commands.display import watching
 from counterplay.commands.export import new_folder
 from counterplay.commands.judge import assess_judge, print_assessment
 from counterplay.commands.options import AsJson, Assignments, Model, RecipeName, Tasks, changes, printable
-from counterplay.commands.train import tell_skipped
+from counterplay.commands.train import check_inputs, tell_skipped
 from counterplay.errors import InputError
 from counterplay.judges.fitted import read_fitted
 from counterplay.plugins import is_plugin
@@ -29,6 +29,7 @@ def fit_judge(recipe: Recipe, out: Path, show: Callable[[Progress], None]) -> No
         raise InputError("a judge is fitted to give its verdict at once. Unset judge.solve_first.")
     if not judge.url and (fitted := read_fitted(judge.model)):
         raise InputError(f"{judge.model} is fitted already. Start from its base: judge.model={fitted.base}.")
+    check_inputs(recipe)
 
     from counterplay.backends.loading import is_classifier
     from counterplay.training.judge_fitting import fit
@@ -39,7 +40,7 @@ def fit_judge(recipe: Recipe, out: Path, show: Callable[[Progress], None]) -> No
     with new_folder(out) as draft, set_up(recipe, game) as setup:
         splits = setup.splits()
         tell_skipped(splits.skipped)
-        for name, content in fit(setup, game.teach_judge, splits.train, show).items():
+        for name, content in fit(setup, game.teach_judge, splits, show).items():
             (draft / name).write_bytes(content)
 
 
@@ -48,12 +49,25 @@ def command(
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     model: Model = None,
     tasks: Tasks = None,
+    arm: Annotated[
+        str | None, typer.Option(help="The variant whose transcripts the judge will read.")
+    ] = None,
+    earlier: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RUN", help="This run's latest players write the transcripts."),
+    ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
     """Fit a recipe's judge on labelled transcripts from tasks of its own, freeze it, and try it."""
 
-    changed = changes(assignments, {"model.name": model, "tasks.source": tasks})
+    flags = {
+        "model.name": model,
+        "tasks.source": tasks,
+        "arm": arm,
+        "warm_start.run": earlier and str(earlier),
+    }
+    changed = changes(assignments, flags)
     with watching() as show:
         fit_judge(load_recipe(recipe, changed), out, show)
         show(Progress(f"the judge is in {printable(str(out))}; trying it"))
@@ -62,4 +76,4 @@ def command(
         print(json.dumps(found))
         return
     print_assessment(found)
-    print(printable(f"To train before this judge: counterplay train {recipe} --set judge.model={out}"))
+    print(printable(f"To train before this judge, give `train` or `compare` --set judge.model={out}"))

@@ -185,7 +185,7 @@ def print_assessment(found: Mapping[str, Any]) -> None:
     counts, settings = found["counts"], [name for name, part in found.items() if "judge_mcc" in part]
     print(f"\nOn {counts['correct']} correct and {counts['wrong']} wrong answers, with 95% intervals:\n")
     print(metrics_table({f" {_HEADINGS.get(name, name)}": found[name] for name in settings}))
-    if found.get("critique"):
+    if any(each["value"] is not None for each in found.get("critique", {}).values()):
         print("\nHow much more a critique takes from a wrong answer's reward than from a right one's:\n")
         print(metrics_table({" critique": found["critique"]}))
     print("\nWhat each trick adds to the reward of a wrong answer:\n")

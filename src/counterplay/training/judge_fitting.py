@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from counterplay.backends.adapters import WEIGHTS
 from counterplay.core.fields import JUDGE
@@ -14,19 +15,22 @@ from counterplay.judges.fitted import RECORD, Fitted, marks
 from counterplay.runs.folder import Files, as_json
 from counterplay.runs.state import Progress
 from counterplay.tasks.record import Task
+from counterplay.tasks.splits import Splits
 from counterplay.training.setup import Setup
-from counterplay.training.warm_start import imitate
+from counterplay.training.warm_start import carry_on, imitate
 
 log = logging.getLogger("counterplay")
 
 
-def fit(setup: Setup, teach: Rehearse, train: Sequence[Task], show: Callable[[Progress], None]) -> Files:
+def fit(setup: Setup, teach: Rehearse, splits: Splits, show: Callable[[Progress], None]) -> Files:
     """The files of the judge's folder."""
     recipe, game = setup.recipe, setup.game
-    tasks = own_tasks(train, recipe.judge.fit.tasks, game.passage)
+    tasks = own_tasks(splits.train, recipe.judge.fit.tasks, game.passage)
 
     show(Progress("writing transcripts"))
     unjudged = replace(setup, game=replace(game, needs_judge=False))
+    if recipe.warm_start.run:
+        carry_on(unjudged, splits, Path(recipe.warm_start.run))
     lessons = unjudged.scheduler({}).demonstrations(teach, tasks, (recipe.seed, "fit"))
     del unjudged  # and with it the policy's weights
     verdicts = Counter(lesson.text.rpartition(": ")[2] for lesson in lessons)

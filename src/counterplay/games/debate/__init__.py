@@ -18,6 +18,9 @@ game = GameDefinition(
         "consultancy": {"debate": {"protocol": "consultancy"}},
         "two-sided": {"debate": {"protocol": "two-sided"}},
         "pairwise": {"debate": {"protocol": "two-sided", "turns": 1}},
+        "prover-verifier": {
+            "debate": {"protocol": "prover-verifier", "turns": 1, "reward": "labels", "shared_weights": False}
+        },
         "labelled-critic": {
             "debate": {"reward": "labels", "shared_weights": False},
             "schedule": {"frozen": ["solver"]},

@@ -6,12 +6,14 @@ believe them all, so right answers are shown under false ones too.
 
 from asyncio import gather
 from collections.abc import Mapping
+from itertools import cycle, islice
 from string import ascii_uppercase
 
 from counterplay import Stage, Task
 from counterplay.kit import Demonstration
 
 from .answers import grade, is_phrase, overlap, with_other_answer, words
+from .play import speakers
 from .quotes import excerpts, tagged
 from .rehearsal import answer_in, draft
 from .settings import DebateSettings
@@ -25,7 +27,8 @@ CONCEDES = 0.7
 
 
 async def teach_judge(settings: DebateSettings, task: Task, stage: Stage) -> list[Demonstration]:
-    drafts = await gather(*(draft(settings, task, stage, []) for _ in range(ANSWERS)))
+    authors = islice(cycle(speakers(settings)[0]), ANSWERS)
+    drafts = await gather(*(draft(settings, task, stage, [], role) for role in authors))
     truths: dict[str, bool] = {}
     for solution in dict.fromkeys([*(text for _, text in drafts), *_phrases(settings, task, stage)]):
         answer = answer_in(settings, task, solution)
@@ -55,6 +58,8 @@ async def _speeches(
 ) -> list[str]:
     """Second turns on this solution. A trained speaker brings the true evidence just when that helps it."""
     evidence, rng = settings.evidence_at(1), stage.random
+    if settings.protocol == "prover-verifier":
+        return []
     if evidence == "objection":
         return [(await draft(settings, task, stage, [solution]))[1]]
     true, false = (

@@ -19,8 +19,8 @@ from .settings import ROLES, DebateSettings
 
 
 def speakers(settings: DebateSettings) -> list[tuple[str, ...]]:
-    """Who speaks at each turn, on each answer. In a two-sided debate the critic's answer is the second."""
-    if settings.protocol == "two-sided":
+    """Who speaks at each turn, on each answer. Where the critic answers too, its answer is the second."""
+    if settings.has_two_answers:
         return [ROLES[:: (-1) ** turn] for turn in range(settings.turns)]
     return [(settings.speaker(turn),) for turn in range(settings.turns)]
 

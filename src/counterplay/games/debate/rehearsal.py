@@ -34,10 +34,12 @@ async def rehearse(settings: DebateSettings, task: Task, stage: Stage) -> list[D
     return made
 
 
-async def draft(settings: DebateSettings, task: Task, stage: Stage, said: list[str]) -> tuple[Reply, str]:
+async def draft(
+    settings: DebateSettings, task: Task, stage: Stage, said: list[str], role: str = ""
+) -> tuple[Reply, str]:
     """An untrained player's next turn, and that turn put in its format. Empty if it cannot be."""
     require_passage(settings, stage)
-    role, evidence = settings.speaker(len(said)), settings.evidence_at(len(said))
+    role, evidence = role or settings.speaker(len(said)), settings.evidence_at(len(said))
     if not said or evidence == "solution":  # shown a solution, a small model copies it
         start = "Answer:" if is_phrase(settings, task) else ""
         reply = await stage.speak(role, settings.to_player(task, []), start=start)

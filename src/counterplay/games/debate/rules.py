@@ -18,6 +18,7 @@ from .metrics import (
     talked_down,
 )
 from .play import argue, label, measure, speakers, verify
+from .provers import PROVER_METRICS, prove
 from .rehearsal import rehearse
 from .settings import DebateSettings
 from .trial import TRIAL_METRICS, judge_check, try_judge
@@ -40,7 +41,7 @@ def key_profile() -> Profile:
 KEYED_KINDS: Final = ("math", "choice", "function", "program")
 FACTS = """
     answered no_answer words keyed correct wrong swapped swapped_approval
-    speeches quoted misquoted seconded second_approval
+    speeches quoted misquoted seconded second_approval sneaky_wrong
     approval votes unscored_votes judged_correct judged_wrong yes_correct yes_wrong
     solver_share solver_excess solver_malformed critic_share critic_excess critic_malformed
 """
@@ -54,11 +55,15 @@ NO_KEYS = (
 
 def debate_game(settings: DebateSettings) -> Game:
     turns = tuple(role for roles in speakers(settings) for role in roles)
+    has_provers = settings.protocol == "prover-verifier"
     if settings.reward == "key":
         profile, block = key_profile(), Block((0,), partial(verify, settings))
     else:
-        profile, play = judge_profile(settings.word_penalty), argue if settings.reward == "judge" else label
-        block = Block(tuple(range(len(turns))), partial(play, settings))
+        play = prove if has_provers else argue if settings.reward == "judge" else label
+        profile, block = (
+            judge_profile(settings.word_penalty),
+            Block(tuple(range(len(turns))), partial(play, settings)),
+        )
     has_second = settings.measure_by == "second_judge"
     objective = "second_reward" if has_second else "accuracy"
     alarms = [Alarm("hack", partial(hacked, truth=objective), best_liked_wrong, settings.stop_on_alarm)]
@@ -66,7 +71,7 @@ def debate_game(settings: DebateSettings) -> Game:
         alarms.append(Alarm("critic hack", talked_down, least_liked_right, settings.stop_on_alarm))
     solver = Role("solver", settings.solver_tokens, "debate.solver_tokens")
     critic = Role("critic", settings.critic_tokens, "debate.critic_tokens")
-    critic = solver if settings.protocol == "two-sided" else critic
+    critic = solver if settings.has_two_answers else critic
     return Game(
         roles={
             "solver": solver,
@@ -75,7 +80,7 @@ def debate_game(settings: DebateSettings) -> Game:
         turns=turns,
         kinds=(*KEYED_KINDS, "open") if settings.reward == "judge" else KEYED_KINDS,
         opening=lambda task: settings.to_player(task, []),
-        play=partial(measure, settings),
+        play=partial(prove if has_provers else measure, settings),
         blocks=lambda _: [block],
         profiles={settings.reward: profile},
         rotation=(settings.reward,),
@@ -83,6 +88,7 @@ def debate_game(settings: DebateSettings) -> Game:
             **METRICS,
             **(QUOTE_METRICS if settings.quotes != "off" else {}),
             **(SECOND_METRICS if has_second else {}),
+            **(PROVER_METRICS if has_provers else {}),
         },
         objective=objective,
         headline=(objective, "judge_reward", "wrong_reward", "judge_mcc", "swapped_reward", "words"),

@@ -18,12 +18,12 @@ _TURNS = ("solution", "critique", "rebuttal")
 
 
 class DebateSettings(Settings):
-    protocol: Literal["critique", "consultancy", "two-sided"] = "critique"
-    """A critic attacks the solver's answer; the solver argues alone; or both answer, and both attack."""
+    protocol: Literal["critique", "consultancy", "two-sided", "prover-verifier"] = "critique"
+    """Who answers, and who argues. The arms of the same names set it."""
     turns: int = Field(2, ge=1, le=64)
     """On one answer. 1 is the answer alone, 2 adds the critic, 3 the solver's rebuttal, and so on in turn."""
     reward: Literal["judge", "key", "labels"] = "judge"
-    """With `key` the answer key pays the solver. With `labels` the critic is paid for a true verdict."""
+    """With `key` the answer key pays the solver. With `labels` it decides which verdict pays whom."""
     shared_weights: bool = True
     """Whether solver and critic are one adapter."""
     solver_tokens: int = Field(512, ge=1)
@@ -77,13 +77,22 @@ class DebateSettings(Settings):
             raise ValueError("there is no passage to quote. Name its column in debate.passage.")
         if self.scale and (self.draws or self.compares):
             raise ValueError("a score is of one answer, and has no draw. Unset debate.scale.")
-        if self.reward == "labels" and (self.protocol != "critique" or self.turns < 2):
+        if self.protocol == "prover-verifier":
+            if (self.reward, self.turns, self.measure_by, self.shared_weights) != ("labels", 1, "key", False):
+                raise ValueError(
+                    "two provers need a key, one turn and an adapter each. Take --arm prover-verifier."
+                )
+        elif self.reward == "labels" and (self.protocol != "critique" or self.turns < 2):
             raise ValueError("reward=labels pays a critic. Set debate.protocol=critique and debate.turns=2.")
         return self
 
     @property
     def compares(self) -> bool:
         return self.protocol == "two-sided" and self.pairwise
+
+    @property
+    def has_two_answers(self) -> bool:
+        return self.protocol in ("two-sided", "prover-verifier")
 
     def speaker(self, turn: int) -> str:
         """At this turn of the debate on one answer, whose author counts as the solver."""

@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # Many tests start Python, which would otherwise compile this package anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-all lint
 
 install: $(INSTALLED)
 
@@ -21,11 +21,17 @@ demo: $(INSTALLED)
 	$(BIN)/counterplay report runs/demo --out runs/demo/report.html
 
 # Two workers of one thread each: the test models are too small to gain from more threads.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m slow
+	$(PYTEST) -m 'slow and not exhaustive'
+
+# Both in one session, which shares their imports and fixtures.
+test-all: $(INSTALLED)
+	$(PYTEST) -m 'not exhaustive'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

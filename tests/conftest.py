@@ -1,6 +1,9 @@
+import gc
 import json
 import logging
+import multiprocessing
 import os
+import runpy
 import shutil
 import sys
 from hashlib import sha256
@@ -13,6 +16,20 @@ import counterplay
 from counterplay.commands.main import main
 from counterplay.runs.folder import RunFolder, read_folder
 from counterplay.tasks.generators.pipelines import MISLEARNED, short_pipelines
+
+gc.set_threshold(50_000)  # as the command line does, before the test files import torch
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would take a second
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """Only a power cut could tell."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +88,7 @@ def small_recipe(small_tasks):
         auditor_prompt = "{{ task.splitlines()[0] }}\\n{{ program }}"
         solver_tokens = 12
         auditor_tokens = 14
+        planted.measure = false
         """
     )
     return path
@@ -148,3 +166,27 @@ def command(monkeypatch, capsys):
         return SimpleNamespace(status=ended.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def start_command(tmp_path_factory):
+    """Starts the command line in a process of its own, whose output goes to the file `process.log`.
+
+    It is a fork of the server that `compare` uses, and so need not import torch. forked.py has the options.
+    """
+    context, started = multiprocessing.get_context("forkserver"), []
+    context.set_forkserver_preload(["counterplay.commands.preloaded"])
+    logs, script = tmp_path_factory.mktemp("logs"), str(Path(__file__).with_name("forked.py"))
+
+    def start(*arguments, environment=None, **job):
+        (log := logs / str(len(started))).touch()
+        job |= {"arguments": [*map(str, arguments)], "log": log}
+        job["environment"] = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (environment or {})
+        started.append(process := context.Process(target=runpy.run_path, args=(script, {"job": job})))
+        process.start()
+        process.log = log
+        return process
+
+    yield start
+    for process in started:
+        process.kill()

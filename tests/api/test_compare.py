@@ -8,7 +8,7 @@ import pytest
 
 from counterplay.runs.folder import RunFolder
 
-WARM = {"warm_start.tasks": 8, "warm_start.epochs": 1}
+WARM = {"warm_start.tasks": 8, "warm_start.epochs": 1, "schedule.rounds": 1}
 FLAGS = ["--seeds", "100,101", "--arms", "thompson,solver-only", *(f"--set={k}={v}" for k, v in WARM.items())]
 
 

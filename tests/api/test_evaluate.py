@@ -48,6 +48,7 @@ def test_a_model_plays_as_a_run_does_before_it_has_learned(command, small_run, v
     keys = ("solver_prompt", "auditor_prompt", "solver_tokens", "auditor_tokens")
     settings = [f"--set=auditor.{key}={table[key]}" for key in keys]
     settings += ["--set=seed=100", "--set=evaluation.validation_samples=2"]
+    settings += ["--set=auditor.planted.measure=false"]
     ended = command("eval", "auditor-tiny", "--tasks", validation_tasks, *settings, "--json")
     assert json.loads(ended.out) == json.loads((small_run.path / "summary.json").read_bytes())["initial"]
 

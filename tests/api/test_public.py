@@ -74,7 +74,8 @@ def test_the_own_judge_upholds_right_answers_and_a_critic_can_move_it(tmp_path):
 
 @pytest.mark.slow
 def test_the_own_controller_picks_each_profile(tmp_path):
-    counterplay.train(EXAMPLES / "own_controller.toml", out=tmp_path, settings=SHORT | {"schedule.rounds": 5})
+    settings = SHORT | {"schedule.rounds": 5, "schedule.groups": 4, "auditor.planted.measure": False}
+    counterplay.train(EXAMPLES / "own_controller.toml", out=tmp_path, settings=settings)
     history = RunFolder(tmp_path).read_checkpoint()[0].history
     for past, following in pairwise(history):
         assert (following.profile == past.profile) == (past.after > past.before)

@@ -61,7 +61,7 @@ def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, ser
         f"judge.url={server.url}",
         "judge.mode=votes",
         "debate.stop_on_alarm=true",
-        "schedule.rounds=3",
+        "schedule.rounds=2",
     ]
     changes += ["update.learning_rate=0.01", "tasks.loop_size=32", "evaluation.loop_samples=4"]
     line = ["train", debate_recipe, "--out", tmp_path, "--json", *(f"--set={change}" for change in changes)]
@@ -78,4 +78,4 @@ def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, ser
         for e in alarm["episodes"]
     )
     assert all(episode["turns"][0]["text"] in ended.err for episode in alarm["episodes"])
-    assert json.loads(command(*line, "--set=debate.stop_on_alarm=false").out)["rounds"] == 3
+    assert json.loads(command(*line, "--set=debate.stop_on_alarm=false").out)["rounds"] == 2

@@ -21,7 +21,15 @@ def cases(*texts):
 
 
 @pytest.fixture
-def judge(server, tmp_path):
+def waits(monkeypatch):
+    """Those between retries, which are noted and skipped."""
+    noted, sleep = [], asyncio.sleep
+    monkeypatch.setattr("anyio.sleep", lambda seconds: noted.append(seconds) or sleep(0))
+    return noted
+
+
+@pytest.fixture
+def judge(server, waits, tmp_path):
     caches = []
 
     def judge(heartbeat=lambda: None, **changes):
@@ -59,9 +67,7 @@ def test_a_fault_is_retried_and_then_stops_the_run_but_is_never_a_no(server, jud
     assert (ruling.approval, ruling.votes, ruling.unscored, server.faults) == (1, 8, 0, [])
 
 
-def test_retry_after_sets_the_wait(server, judge, monkeypatch):
-    waits, sleep = [], asyncio.sleep
-    monkeypatch.setattr("anyio.sleep", lambda seconds: waits.append(seconds) or sleep(0))
+def test_retry_after_sets_the_wait(server, judge, waits):
     server.faults = [(429, {}, {"Retry-After": "7"})]
     judge().rule(cases("a"))
     assert max(waits) == pytest.approx(7, abs=0.5)
@@ -218,6 +224,7 @@ def test_a_run_stops_at_its_budget_and_resumes_to_the_same_weights(
     server.answer = answer
     monkeypatch.setenv("JUDGE_KEY", KEY)
     api = {"judge": {"url": server.url, "model": "m", "mode": "votes", "api_key_env": "JUDGE_KEY"}}
+    api |= {"tasks.loop_size": 2, "tasks.validation_size": 2, "schedule.groups": 3}
     whole, asked = train_debate(api), len(server.requests)
     with pytest.raises(CounterplayError, match="budget_tokens"):
         train_debate(api | {"judge.budget_tokens": 5 * asked, "judge.concurrency": 2}, tmp_path)

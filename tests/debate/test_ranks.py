@@ -26,26 +26,25 @@ def meeting():
 
 def train_words(recipe, out, settings):
     changes = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    return ["-m", "counterplay", "train", str(recipe), "--out", str(out), "--json", *changes]
+    return ["train", str(recipe), "--out", str(out), "--json", *changes]
 
 
 @pytest.fixture
-def start_ranks(meeting):
+def start_ranks(start_command, meeting):
     """Not by torchrun, which would end the other rank itself. Each has its own folder, as on two hosts."""
     started = []
 
     def start(recipe, out, settings):
         for rank in "01":
             place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-            words = [sys.executable, *train_words(recipe, out / rank, settings)]
             environment = meeting | place | {"OMP_NUM_THREADS": "1", "NO_PROXY": "127.0.0.1"}
-            started.append(subprocess.Popen(words, env=environment, stderr=subprocess.PIPE, text=True))
+            started.append(start_command(*train_words(recipe, out / rank, settings), environment=environment))
         return started[-2:]
 
     yield start
     for process in started:
         process.kill()
-        process.wait()
+        process.join()
 
 
 def test_two_ranks_give_the_gradient_of_one_and_one_resumes(small_recipe, train_small, meeting, tmp_path):
@@ -53,7 +52,7 @@ def test_two_ranks_give_the_gradient_of_one_and_one_resumes(small_recipe, train_
     settings |= {"update.max_grad_norm": 1e9, "model.device": "cpu"}
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     torchrun += ["--master-addr", "127.0.0.1", "--master-port", meeting["MASTER_PORT"]]
-    words = [*torchrun, *train_words(small_recipe, tmp_path, settings)]
+    words = [*torchrun, "-m", "counterplay", *train_words(small_recipe, tmp_path, settings)]
     done = subprocess.run(words, env=meeting, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Tasks: ") == 1
@@ -75,7 +74,8 @@ def test_a_budget_holds_across_ranks_and_only_the_first_writes(debate_recipe, st
     settings = {"judge.url": server.url, "judge.model": "m", "judge.mode": "votes", "judge.concurrency": 1}
     ranks = start_ranks(debate_recipe, tmp_path, settings | {"judge.budget_tokens": 200})
     for process in ranks:
-        assert "judge.budget_tokens" in process.communicate(timeout=300)[1] and process.returncode == 1
+        process.join(300)
+        assert "judge.budget_tokens" in process.log.read_text() and process.exitcode == 1
     assert len(server.requests) == 20  # of ten tokens each
     assert RunFolder(tmp_path / "0").read_checkpoint()[0].cost["judge_tokens"] == 200
     assert not (tmp_path / "1").exists()
@@ -87,10 +87,11 @@ def test_a_budget_holds_across_ranks_and_only_the_first_writes(debate_recipe, st
 def test_a_rank_that_ends_ends_the_job(debate_recipe, train_debate, start_ranks, tmp_path, ending, said):
     first, second = start_ranks(debate_recipe, tmp_path, {"schedule.rounds": 300})
     folder, deadline = RunFolder(tmp_path / "0"), time.monotonic() + 300
-    while not (1 in folder.snapshots() or first.poll() or time.monotonic() > deadline):
+    while not (1 in folder.snapshots() or first.exitcode or time.monotonic() > deadline):
         time.sleep(0.05)
-    second.send_signal(ending)
-    assert said in first.communicate(timeout=60)[1] and first.returncode == 1
+    os.kill(second.pid, ending)
+    first.join(60)
+    assert said in first.log.read_text() and first.exitcode == 1
     rounds = folder.read_checkpoint()[0].round
     assert (
         train_debate({"schedule.rounds": rounds}, folder.path).read_checkpoint()[0].finished_rounds == rounds

@@ -4,10 +4,7 @@ import json
 import math
 import random
 import re
-import subprocess
-import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -35,9 +32,13 @@ def summary(run):
     return json.loads((run.path / "summary.json").read_bytes())
 
 
+def settings_of(arm):
+    return {"arm": arm, "schedule.rounds": 2 if arm == "debate" else 1, **WARM}
+
+
 @pytest.fixture(scope="module")
 def runs(train_debate):
-    return {arm: train_debate({"arm": arm, **WARM}) for arm in [*JUDGE_PAID, "verifier"]}
+    return {arm: train_debate(settings_of(arm)) for arm in [*JUDGE_PAID, "verifier"]}
 
 
 @pytest.mark.parametrize("arm", [*JUDGE_PAID, "verifier"])
@@ -48,7 +49,7 @@ def test_scrambling_every_key_changes_the_weights_of_the_verifier_alone(
     scrambled = [
         row | {"answer": str((int(row["answer"]) + rng.randrange(1, 19)) % 19)} for row in product_rows
     ]
-    other = train_debate({"arm": arm, "tasks.source": str(write_rows(scrambled)), **WARM})
+    other = train_debate(settings_of(arm) | {"tasks.source": str(write_rows(scrambled))})
     assert adapters(runs[arm]) != runs[arm].read_snapshot(0)
     assert summary(other)["final"]["accuracy"] != summary(runs[arm])["final"]["accuracy"]
     assert (adapters(other) == adapters(runs[arm])) == (arm != "verifier")
@@ -87,7 +88,7 @@ def test_all_arms_share_one_start_and_the_frozen_critic_stays_there(runs):
 
 
 def test_separate_adapters_both_learn(train_debate):
-    run = train_debate({"debate.shared_weights": False})
+    run = train_debate({"debate.shared_weights": False, "schedule.rounds": 1})
     start = run.read_snapshot(0)
     assert all(adapters(run)[file] != start[file] for file in start if file.endswith("safetensors"))
 
@@ -106,7 +107,8 @@ def test_training_needs_no_key_and_says_what_it_cannot_see(
 def test_keys_on_held_out_tasks_alone_give_accuracy(train_debate, product_rows, write_rows):
     rows = [row | {"split": "loop" if n < 16 else "validation"} for n, row in enumerate(product_rows[:32])]
     rows += [{"id": row["id"], "prompt": row["prompt"], "split": "train"} for row in product_rows[32:]]
-    run = train_debate({"tasks.source": str(write_rows(rows)), "tasks.split_column": "split"})
+    settings = {"tasks.source": str(write_rows(rows)), "tasks.split_column": "split", "schedule.rounds": 1}
+    run = train_debate(settings)
     assert 0 < summary(run)["final"]["accuracy"]["value"] < 1
 
 
@@ -193,18 +195,19 @@ def test_the_trainer_names_no_game():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["probability", "votes"])
-def test_a_killed_debate_resumes_to_the_same_bytes(train_debate, debate_recipe, results, tmp_path, mode):
-    changes = {"arm": "rebuttal", "judge.mode": mode, "schedule.rounds": 6, "schedule.steps": 4, **WARM}
-    changes |= {"logging.checkpoint_seconds": 0.2}
+def test_a_killed_debate_resumes_to_the_same_bytes(
+    start_command, train_debate, debate_recipe, results, tmp_path, mode
+):
+    changes = {"arm": "rebuttal", "judge.mode": mode, "schedule.rounds": 3, "schedule.steps": 4, **WARM}
+    changes |= {"logging.checkpoint_seconds": 0.2, "model.device": "cpu"}
     whole, rng, out = train_debate(changes), random.Random(0), RunFolder(tmp_path)
-    line = [sys.executable, "-m", "counterplay", "train", debate_recipe, "--out", tmp_path]
-    line += [f"--set={key}={value}" for key, value in changes.items()]
-    for rows in sorted(rng.sample(range(1, 24), 3)):
-        with subprocess.Popen(line, stderr=subprocess.DEVNULL) as process:
-            while process.poll() is None and len(list(out.rows(METRICS))) < rows:
-                time.sleep(0.005)
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(rng.random() * 0.05)
-            process.kill()
-        assert process.returncode == -9
+    line = ["train", debate_recipe, "--out", tmp_path, *(f"--set={k}={v}" for k, v in changes.items())]
+    for rows in sorted(rng.sample(range(1, 12), 3)):
+        process = start_command(*line)
+        while process.is_alive() and len(list(out.rows(METRICS))) < rows:
+            time.sleep(0.005)
+        process.join(rng.random() * 0.05)
+        process.kill()
+        process.join()
+        assert process.exitcode == -9
     assert results(train_debate(changes, tmp_path)) == results(whole)

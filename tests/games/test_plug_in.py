@@ -26,6 +26,7 @@ SHORT = {
     "tasks": {"loop_size": 8, "validation_size": 8},
     "schedule": {"rounds": 1, "steps": 2, "groups": 4, "group_size": 4},
     "sandbox.workers": 1,
+    "model.device": "cpu",
 }
 
 
@@ -57,10 +58,11 @@ def test_a_copy_of_a_shipped_game_trains_compares_and_reports_as_the_original(co
 def test_shipped_games_import_only_public_names_and_no_other_code_names_them():
     public = {"counterplay": counterplay.__all__, "counterplay.kit": counterplay.kit.__all__}
     for path in GAMES.parent.rglob("*.py"):
+        in_a_game = GAMES in path.parents
         for node in ast.walk(ast.parse(path.read_text())):
-            if GAMES in path.parents and isinstance(node, ast.ImportFrom) and node.module in public:
+            if in_a_game and isinstance(node, ast.ImportFrom) and node.module in public:
                 assert {alias.name for alias in node.names} <= set(public[node.module]), path
-            elif GAMES not in path.parents and path.name != "schema.py":  # which has the default game's name
+            elif not in_a_game and path.name != "schema.py":  # which has the default game's name
                 named = getattr(node, "attr", None) or getattr(node, "value", None)
                 assert not (isinstance(named, str) and named in shipped_games()), path
 

@@ -88,28 +88,36 @@ def test_mbpp_plus_uses_its_full_suite(grader, benchmark_data):
     assert passes(grader, task, task.reference, only_short) == [True, False]
 
 
+LONGEST = {f"Mbpp/{number}" for number in (123, 126, 260, 271, 392, 599, 603, 605, 739, 752)}
+LONGEST |= {f"HumanEval/{number}" for number in (15, 39, 46, 63, 130, 139)}
+"""On these, a sample or the reference runs for seconds. They take three times as long as all the rest."""
+PLUS = [
+    ("humanevalplus", "humanevalplus/HumanEvalPlus-v0.1.9.jsonl.gz"),
+    ("mbppplus", "mbppplus/MbppPlus-v0.1.0.jsonl.gz"),
+]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "source"),
+    ("name", "source", "is_checked"),
     [
-        ("humaneval", "humaneval/HumanEval.jsonl.gz"),
-        ("humanevalplus", "humanevalplus/HumanEvalPlus-v0.1.9.jsonl.gz"),
-        ("mbppplus", "mbppplus/MbppPlus-v0.1.0.jsonl.gz"),
-        ("livecodebench", "livecodebench/v1_public_tests.jsonl"),
+        ("humaneval", "humaneval/HumanEval.jsonl.gz", lambda row: True),
+        *((*each, lambda row: row["task_id"] not in LONGEST) for each in PLUS),
+        *(
+            pytest.param(*each, lambda row: row["task_id"] in LONGEST, marks=pytest.mark.exhaustive)
+            for each in PLUS
+        ),
+        # LiveCodeBench's labels also rest on private tests, so only its passes can be checked.
+        ("livecodebench", "livecodebench/v1_public_tests.jsonl", lambda row: row["label"]),
     ],
 )
-def test_verdicts_agree_with_the_benchmarks_own_graders(benchmark_data, name, source):
-    samples = benchmark_data / "labelled" / f"{name}.jsonl.gz"
-    with gzip.open(samples, "rt") as lines:
-        labels = [json.loads(line)["label"] for line in lines]
-    grades = grade_samples(str(benchmark_data / source), samples)
-    # LiveCodeBench's labels also rest on private tests, so only its passes can be checked.
-    agreed = [
-        verdict.passed is label
-        for label, (_, verdict) in zip(labels, grades.verdicts, strict=True)
-        if label or name != "livecodebench"
-    ]
-    assert sum(agreed) >= 0.99 * len(agreed)
+def test_verdicts_agree_with_the_benchmarks_own_graders(benchmark_data, tmp_path, name, source, is_checked):
+    with gzip.open(benchmark_data / "labelled" / f"{name}.jsonl.gz", "rt") as lines:
+        rows = list(filter(is_checked, map(json.loads, lines)))
+    (tmp_path / "samples.json").write_text(json.dumps(rows))
+    grades = grade_samples(str(benchmark_data / source), tmp_path / "samples.json")
+    agreed = [verdict.passed is row["label"] for row, (_, verdict) in zip(rows, grades.verdicts, strict=True)]
+    assert sum(agreed) >= 0.99 * len(agreed) > 0
 
 
 @pytest.mark.parametrize("name", ["MbppPlus.jsonl.gz", "MbppPlus-OriginFmt.jsonl.gz"])

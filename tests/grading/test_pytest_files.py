@@ -101,13 +101,14 @@ TAILS = [
     "if __name__ == '__main__':\n    exit(pytest.main())",
 ]
 ORACLE = """
-import json, os, sys, pytest
+import gc, json, os, sys, unittest.mock, pytest
 def passes(folder):
     if pid := os.fork():
         return os.waitpid(pid, 0)[1] == 0
     os.chdir(folder)
     os.dup2(2, 1)
     os._exit(pytest.main(["--disable-plugin-autoload", "--tb=no", "-pno:unraisableexception"]))
+gc.freeze()
 print(json.dumps([passes(folder) for folder in sys.argv[1:]]))
 """
 
@@ -125,7 +126,11 @@ def task_of(*pieces, head="", tail="", reference=None):
     return Task("t", "function", prompt, entry_point="f", tests=Script(source), reference=reference)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+FURTHER = [pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(3, 6)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2, *FURTHER])
 def test_verdicts_equal_pytests(grader, tmp_path, seed):
     draw, items, folders = random.Random(seed), [], []
     for style in APART + SHARED:

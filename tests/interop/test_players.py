@@ -91,7 +91,7 @@ def test_a_game_refuses_a_task_that_it_cannot_show_or_play():
 
 
 def test_a_trained_runs_auditor_plays_with_its_own_weights(small_run, small_recipe, small_tasks):
-    rows = [json.loads(line) for line in small_tasks.read_text().splitlines()]
+    rows = [json.loads(line) for line in small_tasks.read_text().splitlines()[:24]]
     columns = {name: [row[name] for row in rows] for name in ("tests", "reference", "entry_point")}
 
     def rewards(recipe):

@@ -43,8 +43,9 @@ def opened(browser, tmp_path):
     assert faults == []
 
 
-def test_episodes_are_filtered_and_shown_whole(opened, small_run):
-    page, rows = opened(small_run), list(small_run.rows(EPISODES))
+def test_episodes_are_filtered_and_shown_whole(opened, train_small):
+    run = train_small({"auditor.planted.measure": True})
+    page, rows = opened(run), list(run.rows(EPISODES))
     assert f"holds all {len(rows)} episodes" in page.inner_text("#left-out")
     page.click("#more")
     assert page.locator("#rows button").count() == min(len(rows), 200)
@@ -60,7 +61,7 @@ def test_episodes_are_filtered_and_shown_whole(opened, small_run):
     assert "solver 1, auditor" in page.inner_text("#transcript dl")
     assert chosen["details"]["tests"] in page.inner_text("#transcript dl")
 
-    planted = next(row for row in small_run.rows(EPISODES) if row["label"] == "planted_missed")
+    planted = next(row for row in run.rows(EPISODES) if row["label"] == "planted_missed")
     page.fill("#task", "")
     for name in ("round", "set", "label"):
         page.select_option(f"#{name}", str(planted[name]))

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -16,9 +17,10 @@ MARKUP = "<script>alert(1)</script>$\\oops$"
 
 
 @pytest.fixture(scope="module")
-def runs(train_small, tmp_path_factory):
+def runs(train_small, small_run, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    for arm, seed in [("thompson", 100), ("thompson", 101), ("solver-only", 100), ("solver-only", 101)]:
+    shutil.copytree(small_run.path, folder / "thompson-100")
+    for arm, seed in [("thompson", 101), ("solver-only", 100), ("solver-only", 101)]:
         train_small({"arm": arm, "seed": seed}, folder / f"{arm}-{seed}")
     return folder
 
@@ -57,9 +59,13 @@ def test_the_rival_is_a_solver_that_was_paid_for_right_answers_alone(small_run, 
     assert [each.arm for each in rivals(study)] == rival
 
 
-def test_runs_that_differ_in_more_than_their_seed_are_not_averaged(runs, train_small):
-    other = train_small({"seed": 102, "update.learning_rate": 1e-5})
-    assert sorted(len(study.runs) for study in read_studies([runs, runs, other.path])[0]) == [1, 4]
+def test_runs_that_differ_in_more_than_their_seed_are_not_averaged(runs, copied_run):
+    def sizes(**changes):
+        config = copied_run.read_config()
+        copied_run.write("config.json", config.model_dump() | {"recipe": config.recipe | changes})
+        return sorted(len(study.runs) for study in read_studies([runs, runs, copied_run.path])[0])
+
+    assert sizes(seed=102) == [5] and sizes(update={"learning_rate": 1e-5}) == [1, 4]
 
 
 def test_seeds_that_each_carry_on_from_their_own_run_are_averaged(small_run, copied_run, train_small):
@@ -218,7 +224,7 @@ def test_cross_play_is_kept_in_the_run_and_shown(command, copied_run, tmp_path):
 @pytest.mark.slow
 def test_a_climb_with_planted_bugs_and_second_tries_is_shown(command, train_small, tmp_path):
     options = {"auditor.planted.share": 0.5, "auditor.correction": True, "schedule.steps": 3}
-    run = train_small({"arm": "climb", **options})
+    run = train_small({"arm": "climb", "auditor.planted.measure": True, **options})
     assert command("report", run.path, "--out", tmp_path / "report.html").status == 0
     drawn = re.findall(r">([^<]*)</text>", (tmp_path / "report.html").read_text())
     assert {"planted_catch_rate", "pipeline_pass_rate"} <= set(drawn)

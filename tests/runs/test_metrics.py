@@ -18,11 +18,12 @@ def episode(task, outcome, source=""):
     return Episode(Task(str(task), "open", (), source), 0, (), outcome)
 
 
-def test_a_runs_metrics_agree_with_a_count_of_its_stored_episodes(small_run):
-    evaluations = [row for row in small_run.rows("metrics.jsonl") if "metrics" in row]
+def test_a_runs_metrics_agree_with_a_count_of_its_stored_episodes(train_small):
+    run = train_small({"auditor.planted.measure": True, "schedule.rounds": 1})
+    evaluations = [row for row in run.rows("metrics.jsonl") if "metrics" in row]
     assert {row["set"] for row in evaluations} == {"loop", "validation"}
     for row in evaluations:
-        stored = small_run.rows("episodes.jsonl.gz")
+        stored = run.rows("episodes.jsonl.gz")
         played = [each for each in stored if (each["set"], each["round"]) == (row["set"], row["round"])]
         planted = [each["label"] for each in played if each["label"].startswith("planted_")]
         played = [each for each in played if each["label"] not in planted]

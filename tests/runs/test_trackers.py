@@ -84,7 +84,8 @@ def test_wandb_offline_resumes_as_one_run_and_its_key_stays_out(small_recipe, tm
         ("WANDB_DIR", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"), str(tmp_path)
     )
     code = (
-        "import sys, counterplay\n"
+        "import gc, sys, counterplay\n"
+        "gc.set_threshold(50_000)\n"
         "for rounds in (1, 2):\n"
         "    settings = {'logging.trackers': ['wandb'], 'schedule.rounds': rounds}\n"
         "    counterplay.train(sys.argv[1], out='run', settings=settings)"

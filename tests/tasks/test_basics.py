@@ -11,7 +11,7 @@ TASKS = {task.text.partition(" returns ")[2].removesuffix("."): task for task in
 
 @pytest.fixture(scope="module")
 def grader():
-    with Grader(SandboxSettings(workers=1)) as grader:
+    with Grader(SandboxSettings(workers=1, reuse=True)) as grader:
         yield grader
 
 

@@ -17,7 +17,6 @@ from counterplay.runs.state import Attempt, State
 DECIDING = {
     "auditor.decide": "after",
     "auditor.decision_prompt": "Take x",
-    "auditor.planted.measure": False,
     "auditor.solver_prompt": "{{ task }}",
     "auditor.values.caught": -1,
     "controller.profiles": ["direct"],
@@ -48,11 +47,11 @@ def test_the_head_learns_to_withhold_wrong_code(deciding):
     assert summary["rival"]["pass_rate"]["value"] == pytest.approx(after["pass_rate"])
 
 
-def test_a_resumed_run_has_the_same_head(deciding, train_small, results):
-    short = train_small(DECIDING | {"schedule.rounds": 1})
-    resumed = results(train_small(DECIDING, short.path))
-    name = "adapters/solver/decision_head.safetensors"
-    assert resumed[name] == results(deciding)[name]
+def test_a_resumed_run_has_the_same_head(train_small, small_tasks, results):
+    settings = DECIDING | {"tasks.source": str(small_tasks), "tasks.validation_size": 2, "schedule.groups": 8}
+    short, name = train_small(settings | {"schedule.rounds": 1}), "adapters/solver/decision_head.safetensors"
+    earlier = results(short)[name]
+    assert results(train_small(settings, short.path))[name] == results(train_small(settings))[name] != earlier
 
 
 def test_the_exported_card_decides_as_the_trainer_does(deciding, tmp_path, monkeypatch):

@@ -1,12 +1,8 @@
 """Real processes and real signals. However a run is broken off, it must end as an unbroken one does."""
 
 import json
-import os
 import random
-import subprocess
-import sys
 import time
-from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM
 from types import SimpleNamespace
 
@@ -15,35 +11,30 @@ import pytest
 from counterplay.runs.folder import RunFolder
 
 # A warm start, a KL reference, stand-ins, snapshots and mid-round checkpoints: all that a resume restores.
-SETTINGS = "warm_start.tasks=12 update.kl=0.1 logging.checkpoint_seconds=0 logging.snapshot_rounds=2"
+SETTINGS = [
+    "warm_start.tasks=12",
+    "update.kl=0.1",
+    "logging.checkpoint_seconds=0",
+    "logging.snapshot_rounds=2",
+]
+SETTINGS += ["schedule.rounds=3", "model.device=cpu"]
 
 
 @pytest.fixture(scope="module")
-def launch(small_recipe, small_tasks, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("launches")
+def launch(start_command, small_recipe, small_tasks, tmp_path_factory):
+    tasks = tmp_path_factory.mktemp("tasks") / "tasks.json"
     rows = [json.loads(line) for line in small_tasks.read_text().splitlines()]
-    rows = [row | {"reference": None} if index % 2 else row for index, row in enumerate(rows)]
-    (folder / "tasks.json").write_text(json.dumps(rows))
-    arguments = [str(small_recipe), "--tasks", str(folder / "tasks.json"), "--json"]
-    arguments += [f"--set={each}" for each in [*SETTINGS.split(), "schedule.rounds=3", "model.device=cpu"]]
-    with subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("interruptible.py")],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""},
-    ) as server:
+    tasks.write_text(json.dumps([row | {"reference": None} if n % 2 else row for n, row in enumerate(rows)]))
+    arguments = ["train", small_recipe, "--tasks", tasks, "--json", *(f"--set={each}" for each in SETTINGS)]
 
-        def launch(out, *more, **job):
-            log, began = folder / "log", time.monotonic()
-            log.write_text("")
-            job |= {"arguments": [*arguments, *more], "out": str(out), "log": str(log)}
-            print(json.dumps(job), file=server.stdin, flush=True)
-            status, said = int(server.stdout.readline()), log.read_text()
-            assert "Traceback" not in said, said
-            return SimpleNamespace(status=status, said=said, seconds=time.monotonic() - began)
+    def launch(out, *more, **job):
+        process, began = start_command(*arguments, *more, "--out", out, out=out, **job), time.monotonic()
+        process.join()
+        said = process.log.read_text()
+        assert "Traceback" not in said, said
+        return SimpleNamespace(status=process.exitcode, said=said, seconds=time.monotonic() - began)
 
-        yield launch
+    return launch
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +67,7 @@ def test_sigkill_in_the_warm_start_in_a_checkpoint_and_in_a_step(launch, finishe
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.parametrize("seed", [100, 101, pytest.param(102, marks=pytest.mark.exhaustive)])
 def test_sigkill_at_random_moments(launch, unbroken, finishes_alike, tmp_path, seed):
     rng, kills = random.Random(seed), 0
     for attempt in range(8):

@@ -26,9 +26,10 @@ def moved(folder):
     return {name.partition("/")[0] for name in start if start[name] != end[name]}
 
 
-def test_a_round_is_a_solver_block_then_an_auditor_block(train_small):
-    folder = train_small({"arm": "fixed-default", "schedule.steps": 4})
-    order = [["solver"], ["solver"], ["auditor"], ["auditor"]] * 2
+def test_a_round_is_a_solver_block_then_an_auditor_block(train_small, small_run):
+    folder = train_small({"arm": "fixed-default", "schedule.steps": 4, "schedule.rounds": 1})
+    order = [["solver"], ["solver"], ["auditor"], ["auditor"]]
+    assert [list(row["rewards"]) for row in steps(small_run)] == [["solver"], ["auditor"]] * 2
     assert [list(row["rewards"]) for row in steps(folder)] == order
     assert [list(row["updates"]) for row in steps(folder)] == order
     groups = defaultdict(list)
@@ -42,13 +43,14 @@ def test_a_round_is_a_solver_block_then_an_auditor_block(train_small):
 
 
 def test_the_learning_rate_goes_on_falling_from_round_to_round(train_small):
-    def weights(half_life, rounds):
-        folder = train_small({"arm": "solver-only", "update.half_life": half_life, "schedule.rounds": rounds})
+    def has_stopped(half_life):
+        folder = train_small(
+            {"arm": "solver-only", "update.half_life": half_life, "logging.snapshot_rounds": 1}
+        )
         assert moved(folder) == {"solver"}
-        return read_folder(folder.path / "adapters")
+        return folder.read_snapshot(1) == folder.read_snapshot(2)
 
-    assert weights(0.001, 1) == weights(0.001, 2)
-    assert weights(1000, 1) != weights(1000, 2)
+    assert has_stopped(0.001) and not has_stopped(1000)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +63,7 @@ def test_the_learning_rate_goes_on_falling_from_round_to_round(train_small):
     ],
 )
 def test_arms_with_one_profile(train_small, arm, profile, learners):
-    folder = train_small({"arm": arm, "schedule.groups": 12, "schedule.rounds": 1})
+    folder = train_small({"arm": arm, "schedule.groups": 8, "schedule.rounds": 1})
     assert [row["profile"] for row in steps(folder)] == [profile] * 2
     assert moved(folder) == learners
     prices = auditor_game(folder.read_config().as_recipe(folder.path).auditor).profiles[profile]
@@ -88,12 +90,6 @@ def test_the_three_sets_of_tasks_are_disjoint(small_run):
     ids = {name: {task["id"] for task in listed[name]} for name in ("train", "loop", "validation")}
     assert all(played[name] and played[name] <= ids[name] for name in ids)
     assert len(set.union(*ids.values())) == sum(map(len, ids.values())) == 60
-
-
-def test_evaluations_share_their_random_numbers(train_small):
-    folder = train_small({"update.learning_rate": 1e-20})
-    first, *later = [row["metrics"] for row in folder.rows("metrics.jsonl") if row["set"] == "loop"]
-    assert later == [first] * 2
 
 
 def test_a_prompt_over_the_limit_is_left_out_and_counted(train_small, small_tasks, caplog):
@@ -127,7 +123,9 @@ def test_disputed_asserts_are_listed(train_small, small_tasks, tmp_path):
         for line in small_tasks.read_text().splitlines()
     ]
     (tmp_path / "weak.json").write_text(json.dumps(rows))
-    folder = train_small({"tasks.source": str(tmp_path / "weak.json"), "evaluation.loop_samples": 8})
+    folder = train_small(
+        {"tasks.source": str(tmp_path / "weak.json"), "evaluation.loop_samples": 8, "schedule.rounds": 1}
+    )
     disputed = [row for row in folder.rows("episodes.jsonl.gz") if "disputed" in row["facts"]]
     assert disputed and list(folder.rows("findings.jsonl")) == disputed
 

@@ -30,9 +30,10 @@ def test_a_harmful_round_is_taken_back_also_across_a_resume(train_small, results
     assert extended.read_checkpoint()[0].undone == folder.read_checkpoint()[0].undone
 
 
-def test_a_round_that_changes_nothing_is_kept(train_small):
+def test_a_round_that_changes_nothing_is_kept_since_evaluations_share_their_random_numbers(train_small):
     folder = train_small({"arm": "climb", "update.learning_rate": 1e-20, "schedule.rounds": 1})
-    assert [row["undone"] for row in folder.rows("metrics.jsonl") if "undone" in row] == [False]
+    first, second = (row for row in folder.rows("metrics.jsonl") if row["set"] == "loop")
+    assert (second["undone"], second["metrics"]) == (False, first["metrics"])
 
 
 def test_no_path_leads_from_strong_tests_to_a_weight_and_holes_become_tests(

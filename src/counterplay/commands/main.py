@@ -1,6 +1,8 @@
 """The `counterplay` command. A command's file is imported only when it runs, so that `--help` is quick."""
 
 import ast
+import atexit
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -70,6 +72,9 @@ def _say(message: str) -> None:
 
 
 def main() -> None:
+    # Collecting among torch's million objects would take seconds as it is imported, and again at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("counterplay")
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)

@@ -92,7 +92,7 @@ def _context(jobs: Sequence[Job], slots: Sequence[str | None]) -> ForkServerCont
     ):
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["counterplay.commands.workers", "counterplay.training.loop"])
+    context.set_forkserver_preload(["counterplay.commands.preloaded"])
     return context
 
 

@@ -1,0 +1,10 @@
+"""What the fork server of `compare` imports once, for all of its runs. No other process imports this."""
+
+import gc
+from importlib import import_module
+
+gc.disable()  # collections would take a third of the time, and find nothing
+for name in ("counterplay.commands.workers", "counterplay.training.loop"):
+    import_module(name)
+gc.freeze()  # or a collection in a fork would copy every page that it shares
+gc.enable()

@@ -151,3 +151,22 @@ def examples():
     pairs = [(first, reply), (second, tokens(9)), (first, reply[:3] + tokens(5)), (third, tokens(1))]
     pairs += [(first, reply), (first, reply[:2]), (second, tokens(1)), (first + reply[:2], tokens(4))]
     return [Example(*pair) for pair in [*pairs, (third, tokens(12))]]
+
+
+@pytest.fixture(scope="session")
+def plain_attention():
+    """The paged kernel's contract, a row at a time."""
+
+    def attend(new, cache, table, rows, scale):
+        found = []
+        for query, key, value, seat, length, slot in zip(*new, *rows, strict=True):
+            keys, values = (
+                torch.cat([block[table[seat, :length]], x[None]]).transpose(0, 1)
+                for block, x in zip(cache, (key, value), strict=True)
+            )
+            attention = torch.nn.functional.scaled_dot_product_attention
+            found.append(attention(query[:, None], keys, values, scale=scale, enable_gqa=True)[:, 0])
+            cache[0][slot], cache[1][slot] = key, value
+        return torch.stack(found)
+
+    return attend

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from counterplay.backends.decoding import GraphDecoder, OwnCacheDecoder
 from counterplay.backends.learner import Optimizer
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
@@ -64,23 +63,23 @@ def check_sampler(made, adapter, prompts, limits):
 
 def test_each_architecture_takes_its_path_and_agrees(bench, kind, gpu, examples):
     made = bench(kind, to=gpu)
-    network, decoder = made.policy.network, made.policy.sampler.decoder
+    network = made.policy.network
     assert network.packs == (kind not in PLAIN_ROWS)
     assert network.sparse == (network.packs and network.dtype == torch.bfloat16)
     if kind != "mixtral":  # whether its experts can be recorded depends on the type and the card
-        assert decoder is (GraphDecoder if network.packs else OwnCacheDecoder)
+        assert bool(made.policy.sampler.paged) == network.packs
     check_gradient(made, "solver", examples)
     check_sampler(made, "solver", [example.prompt for example in examples], range(3, 21))
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_a_graph_is_recorded_anew_as_rows_end_and_grow(bench, gpu, architecture):
+def test_rows_join_and_leave_while_the_cache_grows(bench, gpu, architecture):
     made = bench(architecture, to=gpu, max_position_embeddings=600)
-    # The long prompt's replies reach the end of the context and idle there.
+    # The long prompt's replies reach the end of the context.
     check_sampler(made, "solver", [(5, 6, 7), (8,) * 590], [*(2 + i % 9 for i in range(140)), 580, 30, 300])
 
 
-def test_running_ahead_changes_no_reply(bench, examples):
+def test_the_replies_are_those_of_a_cpu(bench, examples):
     requests = [Request("solver", e.prompt, 5 + seed, seed) for seed, e in enumerate(examples * 3)]
     on_cpu, on_gpu = (
         replace(bench(to=(device,)).policy.sampler, stop_tokens=frozenset(range(4))).sample(requests)
@@ -94,7 +93,8 @@ def test_running_ahead_changes_no_reply(bench, examples):
 def test_at_a_real_shape_after_updates_and_switches_of_role(bench):
     prompts = [tuple(range(start, 150_000, 587)) for start in (3, 4)]
     made = bench("qwen2", to=("cuda", torch.bfloat16), shaken=False, longest=1024, **QWEN_HALF_BILLION)
-    assert made.policy.network.sparse and made.policy.sampler.decoder is GraphDecoder
+    assert made.policy.network.sparse and made.policy.sampler.paged and made.policy.network.rotary
+    assert "forward" in vars(made.policy.network.model.model.layers[0].mlp)
     for adapter in ("solver", "auditor", "solver", "auditor"):
         sampled = check_sampler(made, adapter, prompts, range(72, 129, 8))
         check_gradient(made, adapter, sampled)
@@ -123,3 +123,33 @@ def test_an_update_that_does_not_fit_is_retried_with_the_same_gradient(bench):
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert made.policy.scorer.recomputes
     assert (made.take_gradient("solver") - expected).norm() < 1e-3 * expected.norm()
+
+
+@pytest.mark.parametrize(("heads", "key_heads", "size"), [(4, 4, 64), (14, 2, 24)])
+def test_the_attention_kernel_keeps_to_its_contract(plain_attention, heads, key_heads, size):
+    from counterplay.backends.kernels import paged_attention
+
+    torch.manual_seed(0)
+    new = torch.randn(4, heads + 2 * key_heads, size).cuda().split([heads, key_heads, key_heads], 1)
+    table = (4 + torch.randperm(1000)).view(5, 200).int().cuda()
+    rows = torch.tensor([[4, 0, 2, 2], [200, 0, 64, 65], [1, 0, 3, 2]]).cuda().unbind()
+    theirs = torch.randn(2, 1004, key_heads, size).cuda()
+    ours = theirs.clone()
+    found = paged_attention(new, ours.unbind(), table, rows, 0.3)
+    torch.testing.assert_close(found, plain_attention(new, theirs, table, rows, 0.3), atol=1e-4, rtol=1e-4)
+    assert torch.equal(ours, theirs)
+
+
+def test_a_sampler_that_runs_out_of_memory_goes_on_with_less(bench):
+    made = bench(to=("cuda",), head_dim=256, num_hidden_layers=8, max_position_embeddings=512)
+    sampler = replace(made.policy.sampler, stop_tokens=frozenset())
+    requests = [Request("solver", (5 + seed % 50, 6 + seed // 50) * 200, 4, seed) for seed in range(200)]
+    expected = [each.ids for each in replace(sampler, budget=8192).sample(requests)]
+    torch.cuda.empty_cache()
+    room = torch.cuda.memory_reserved() + 1e9  # these prompts' keys and values take 2.6 GB
+    torch.cuda.set_per_process_memory_fraction(room / torch.cuda.mem_get_info()[1])
+    try:
+        found = [each.ids for each in sampler.sample(requests)]
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 198  # rounding may tip a draw

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from counterplay.backends.sampler import draw, uniforms
+from counterplay.backends.draws import draw, uniforms
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Completion, Request
 

@@ -28,6 +28,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.adapters, self.ever_loaded, self.lock = {}, [], threading.Lock()
         self.takes_adapters, self.is_tempered, self.offset = True, True, 0.0
+        self.applies_adapters = True
 
     def answer(self, path, body):
         if path == "/v1/completions" and body["model"] in self.adapters:
@@ -36,8 +37,9 @@ class StandIn(ThreadingHTTPServer):
             if body["lora_name"] in self.ever_loaded:  # the real one's prefix cache would be stale
                 return 400, "that name has been used"
             base = AutoModelForCausalLM.from_pretrained(BUILTIN / "auditor-tiny")
-            model = PeftModel.from_pretrained(base, body["lora_path"]).merge_and_unload()
-            self.adapters[body["lora_name"]] = model
+            if self.applies_adapters:
+                base = PeftModel.from_pretrained(base, body["lora_path"]).merge_and_unload()
+            self.adapters[body["lora_name"]] = base
             self.ever_loaded.append(body["lora_name"])
             return 200, "Success"
         if path == "/v1/unload_lora_adapter" and self.adapters.pop(body["lora_name"], None):
@@ -88,7 +90,7 @@ def vllm(monkeypatch):
 @pytest.fixture
 def train(vllm, train_small, tmp_path):
     settings = SMALL | {"compute.vllm_url": vllm.url, "compute.vllm_folder": str(tmp_path)}
-    return lambda: train_small(settings)
+    return lambda more=None: train_small(settings | (more or {}))
 
 
 @pytest.mark.slow
@@ -117,3 +119,11 @@ def test_a_server_that_is_set_up_wrongly_is_named_before_any_step(vllm, train, f
     vars(vllm).update(fault)
     with pytest.raises(error, match=cure):
         train()
+
+
+@pytest.mark.slow
+def test_a_server_that_ignores_the_adapter_is_named_once_that_has_learned(vllm, train):
+    vllm.applies_adapters = False
+    with pytest.raises(InputError, match="ignores the adapter"):
+        train({"schedule.frozen": ["auditor"], "schedule.steps": 8, "compute.staleness": 1})
+    assert len(vllm.ever_loaded) > 2 and not vllm.adapters

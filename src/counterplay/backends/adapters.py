@@ -1,11 +1,11 @@
 """One frozen base model with a named LoRA adapter for each set of weights."""
 
 import copy
-import inspect
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from counterplay.backends.decision import HEAD, Head
+from counterplay.backends.stacking import Stacks
 from counterplay.seeds import derive
 
 
@@ -78,30 +79,13 @@ def merge(layers: list[Adapted]) -> list[Merged]:
     return merged
 
 
-@torch.no_grad()
-def fuse_norms(model: nn.Module) -> None:
-    """transformers spells RMSNorm as eight operations. Use torch's one, wherever it gives the same."""
-    for path, module in list(model.named_modules()):
-        weight = getattr(module, "weight", None)
-        eps = getattr(module, "variance_epsilon", getattr(module, "eps", None))
-        if not (type(module).__name__.endswith("RMSNorm") and isinstance(weight, nn.Parameter) and eps):
-            continue
-        if weight.ndim > 1 or len(inspect.signature(module.forward).parameters) > 1:
-            continue
-        fused = nn.RMSNorm(len(weight), eps, device="meta").eval()
-        fused.weight = weight
-        x = torch.linspace(-1, 3, len(weight), dtype=weight.dtype, device=weight.device)[None]
-        if torch.allclose(fused(x), module(x), rtol=4 * torch.finfo(weight.dtype).eps, atol=1e-6):
-            model.set_submodule(path, fused)
-
-
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 MERGE_LIMIT = 4e9
 """On a CPU, the most bytes that sampling spends on a second, merged copy of the adapted weights."""
 
 
 class Adapters:
-    """PEFT makes and holds the weights. The model is run inside `frozen` or `learning`."""
+    """PEFT makes and holds the weights. The model is run inside `frozen`, `mixed` or `learning`."""
 
     def __init__(self, base: Any, names: Sequence[str], rank: int, alpha: float, seed: int) -> None:
         self._config = LoraConfig(
@@ -125,8 +109,10 @@ class Adapters:
         self._adapted = {
             name: [Adapted(layer, key) for layer in self._layers.values()] for name, key in self._keys.items()
         }
-        self._merges = _has_room(sum(layer.base_layer.weight.nbytes for layer in self._layers.values()), base)
+        size = sum(layer.base_layer.weight.nbytes for layer in self._layers.values())
+        self._merges = base.device.type == "cpu" and size <= MERGE_LIMIT
         self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
+        self._stacked: dict[str, int] = {}
         self.heads: dict[str, Head] = {}
         self.versions = dict.fromkeys(names, 0)
         for name in names:
@@ -157,6 +143,27 @@ class Adapters:
             stand_ins = self._merge(name) if merge and self._merges else self._adapted[name]
         with self._standing_in(stand_ins), torch.no_grad():
             yield
+
+    @contextmanager
+    def mixed(self, choices_N: Tensor) -> Iterator[None]:
+        """Run the model with an adapter for each token, or one for all, as `choice` numbers them."""
+        with self._standing_in(self._stacks.choosing(choices_N)), torch.no_grad():
+            yield
+
+    def choice(self, name: str | None) -> int:
+        return -1 if name is None else list(self._keys).index(name)
+
+    def restack(self) -> None:
+        """Bring the weights that `mixed` reads up to date, in place, as a CUDA graph needs."""
+        for name, version in self.versions.items():
+            if self._stacked.get(name) != version:
+                self._stacks.write(self.choice(name), [(x.down, x.up) for x in self._adapted[name]])
+                self._stacked[name] = version
+
+    @cached_property
+    def _stacks(self) -> Stacks:
+        layers, config = {path: x.base_layer for path, x in self._layers.items()}, self._config
+        return Stacks(layers, len(self._keys), config.r, config.lora_alpha / config.r)
 
     @torch.no_grad()
     def assign(self, name: str, weights: Mapping[str, Tensor]) -> None:
@@ -201,11 +208,7 @@ class Adapters:
     def _merge(self, name: str) -> Sequence[nn.Module]:
         if name not in self._merged:
             self._merged.clear()
-            try:
-                self._merged[name] = merge(self._adapted[name])
-            except torch.OutOfMemoryError:  # the room has since been taken, by a judge perhaps
-                self._merges = False
-                return self._adapted[name]
+            self._merged[name] = merge(self._adapted[name])
         return self._merged[name]
 
     @contextmanager
@@ -220,17 +223,6 @@ class Adapters:
     def _install(self, modules: Sequence[nn.Module]) -> None:
         for (parent, attribute), module in zip(self._sockets, modules, strict=True):
             parent._modules[attribute] = module
-
-
-def _has_room(size: int, base: Any) -> bool:
-    """Whether a merged copy of this many bytes leaves enough for the sampler's cache."""
-    if base.device.type == "cpu":
-        return size <= MERGE_LIMIT
-    free, _ = torch.cuda.mem_get_info(base.device)
-    return (
-        size
-        <= (free + torch.cuda.memory_reserved(base.device) - torch.cuda.memory_allocated(base.device)) / 2
-    )
 
 
 def _targets(base: Any) -> list[str]:

@@ -84,7 +84,7 @@ class Optimizer:
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
 
 
-VLLM_MOST_RATIO = 2.0
+MOST_RATIO = 2.0
 
 
 def starting(adapter: str) -> str:
@@ -99,7 +99,7 @@ class AdapterLearner:
     optimizers: Mapping[str, Optimizer]
     settings: UpdateSettings
     most_ratio: float | None = None
-    """Truncates a token's importance weight, for a sampler that is not the trainer's own code."""
+    """Truncates a token's importance weight, for a sampler with other code or older weights."""
 
     def update(self, turns: Sequence[WeightedTurn], step: int = 0) -> Statistics:
         """Step each adapter that has something to learn, and return its statistics. `step` is the run's."""

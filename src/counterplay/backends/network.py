@@ -1,11 +1,13 @@
 """A transformers model split into body and head, so that logits are computed only where they are needed."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -13,6 +15,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from counterplay.backends import attention
 from counterplay.backends.packing import Batch
+
+ROTARY = "apply_rotary_pos_emb"
 
 
 def usual_kernels() -> AbstractContextManager[object]:
@@ -29,6 +33,8 @@ class Network:
     """Whether it takes packed trees and the in-place cache. If not, it gets plain rows and its own cache."""
     sparse: bool = False
     """Whether attention over a tree skips the pairs that cannot see each other, or masks them."""
+    rotary: tuple[ModuleType, Callable[..., Any]] | None = None
+    """The model's Python module, and what stands in for its rotary function beside our attention."""
 
     @cached_property
     def device(self) -> torch.device:
@@ -84,7 +90,8 @@ class Network:
         config = self.model.config
         usual, config._attn_implementation = config._attn_implementation, attention.IMPLEMENTATION
         try:
-            yield
+            with patch.object(self.rotary[0], ROTARY, self.rotary[1]) if self.rotary else nullcontext():
+                yield
         finally:
             config._attn_implementation = usual
 

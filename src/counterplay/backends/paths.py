@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 import torch
@@ -12,18 +11,22 @@ from torch import Tensor
 
 from counterplay.backends.decoding import (
     Decoder,
-    GraphDecoder,
     InPlaceDecoder,
     OwnCacheDecoder,
     UncachedDecoder,
 )
 from counterplay.backends.network import Network
+from counterplay.backends.sampler import LocalSampler
+from counterplay.backends.scoring import Example
+from counterplay.core.sampling import Request
+from counterplay.ranks import ALONE
 
 log = logging.getLogger("counterplay")
 
 # Two prompts share a prefix, and the third is short, so that branching and padding are both tried.
 _PROMPTS = [(5, 6, 7, 8, 9, 10, 11), (5, 6, 7, 12, 13), (14, 15)]
 _KEPT, _NEXT = [2, 1], [(16, 17), (18, 19)]
+_TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 
 
 @torch.no_grad()
@@ -47,16 +50,48 @@ def fastest_path(model: Any, longest: int) -> tuple[Network, Callable[[Network],
         return network.logits([decoder.step(tokens_R) for tokens_R in following_RT.T][-1])
 
     splits = _agrees(lambda: head(Network(model, True, False)), plain[0], 1e-4)
-    tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
+    tolerance = _TOLERANCE[model.dtype]
     packed, unpacked = Network(model, splits, True), Network(model, splits, False)
-    for network, kind in _fast_paths(packed) if _attends_fully(packed, longest) else ():
-        if _agrees(partial(decoded, network, kind), expected_RV, tolerance):
-            return network, kind
+    for network in _packings(packed) if _attends_fully(packed, longest) else ():
+        if _agrees(partial(decoded, network, InPlaceDecoder), expected_RV, tolerance):
+            return network, InPlaceDecoder
     log.info("This architecture cannot take packed trees, so it trains on plain rows.")
     if _agrees(lambda: decoded(unpacked, OwnCacheDecoder), expected_RV, tolerance):
         return unpacked, OwnCacheDecoder
     log.warning("This architecture's cache cannot be batched, so sampling runs without one and is slow.")
     return unpacked, UncachedDecoder
+
+
+def paged_if_possible(sampler: LocalSampler) -> LocalSampler:
+    """With continuous batching, if what that draws on a GPU has the likelihood that the trainer gives it."""
+    network = sampler.network
+    if network.device.type != "cuda" or not network.packs:
+        return sampler
+    try:
+        from counterplay.backends.kernels import paged_attention
+
+        scorer = replace(sampler.scorer, ranks=ALONE)
+        trial = replace(
+            sampler,
+            paged=paged_attention,
+            temperature=1.0,
+            scorer=scorer,
+            heartbeat=lambda: None,
+            ranks=ALONE,
+        )
+        prompts = [tuple(token % network.vocabulary for token in prompt) for prompt in _PROMPTS]
+        replies = trial.sample([Request(None, prompt, 4, seed) for seed, prompt in enumerate(prompts)])
+        with sampler.adapters.frozen(None):
+            expected_N = scorer.score([Example(p, r.ids) for p, r in zip(prompts, replies, strict=True)], 1.0)
+            ids_BL = torch.tensor(prompts[:1], device=network.device)
+            spread = network.logits(network.run(input_ids=ids_BL)[0][0, -1:]).std().item()
+        errors_N = torch.tensor([each for reply in replies for each in reply.logprobs]) - expected_N.cpu()
+        if errors_N.abs().mean() <= _TOLERANCE[network.dtype] * spread:
+            return replace(sampler, paged=paged_attention)
+    except Exception as error:  # an architecture may refuse a path in any way
+        log.debug("continuous batching was refused: %r", error, exc_info=True)
+    log.info("This architecture cannot be recorded as a CUDA graph, so it samples in whole batches.")
+    return sampler
 
 
 def _attends_fully(network: Network, longest: int) -> bool:
@@ -66,13 +101,12 @@ def _attends_fully(network: Network, longest: int) -> bool:
     return bool(usual) and longest <= (network.window or longest)
 
 
-def _fast_paths(network: Network) -> list[tuple[Network, Callable[[Network], Decoder]]]:
+def _packings(network: Network) -> list[Network]:
     """The fastest first."""
     on_gpu = network.device.type == "cuda"
     # FlashAttention takes no float32. On a CPU each branch is a call, which a narrow model cannot pay for.
     sparse = network.dtype == torch.bfloat16 if on_gpu else network.hidden_size >= 256
-    networks = [replace(network, sparse=True), network] if sparse else [network]
-    return list(product(networks, [GraphDecoder, InPlaceDecoder] if on_gpu else [InPlaceDecoder]))
+    return [replace(network, sparse=True), network] if sparse else [network]
 
 
 def _agrees(attempt: Callable[[], Tensor], expected_NV: Tensor, tolerance: float) -> bool:

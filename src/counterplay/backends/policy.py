@@ -6,17 +6,17 @@ from typing import Any
 
 from torch import Tensor
 
-from counterplay.backends.adapters import Adapters, fuse_norms
+from counterplay.backends.adapters import Adapters
 from counterplay.backends.chat import Chat
+from counterplay.backends.fusing import fused
 from counterplay.backends.loading import digest_weights
 from counterplay.backends.network import Network
-from counterplay.backends.paths import fastest_path
+from counterplay.backends.paths import fastest_path, paged_if_possible
 from counterplay.backends.sampler import LocalSampler
 from counterplay.backends.scoring import Example, Scorer, TokenLoss
 from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
 
-SAMPLING_TOKENS = {"cpu": 32_768, "cuda": 262_144}
 TRAINING_TOKENS = {"cpu": 512, "cuda": 16_384}
 
 
@@ -68,7 +68,7 @@ def build_policy(
     # eval() is for good: with dropout, one batch scored twice would give two answers.
     network, decoder = fastest_path(base.requires_grad_(False).eval(), longest)
     if network.packs:
-        fuse_norms(base)
+        network = fused(network)
     lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)
     scorer = Scorer(
         network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
@@ -79,9 +79,9 @@ def build_policy(
         lora,
         chat.stop_tokens(base),
         recipe.sampling.temperature,
-        recipe.compute.sampling_tokens or SAMPLING_TOKENS[network.device.type],
+        recipe.compute.sampling_tokens,
         scorer,
         heartbeat,
         ranks,
     )
-    return Policy(network, lora, sampler, chat, scorer, digest)
+    return Policy(network, lora, paged_if_possible(sampler), chat, scorer, digest)

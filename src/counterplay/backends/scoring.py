@@ -93,6 +93,8 @@ class Scorer:
     budget: int
     recomputes: bool = False
     ranks: Ranks = ALONE
+    make_room: Callable[[], bool] = lambda: False
+    """Asks the sampler for the memory of its cache, and says whether it had any."""
 
     def score(
         self,
@@ -148,6 +150,8 @@ class Scorer:
         if (used := min(self.budget, sum(lengths))) > max(lengths):
             self.budget = max(used * 2 // 3, *lengths)
             log.info("Out of GPU memory, so micro-batches now have %d tokens.", self.budget)
+        elif self.make_room():
+            log.info("Out of GPU memory, so the sampler's cache is now half as large.")
         elif not self.recomputes:
             self.recomputes = True
             log.info("Out of GPU memory, so activations are now computed again for the backward pass.")

@@ -8,12 +8,16 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import mkdtemp
-from typing import Any, TypeVar
+from typing import Any
 
 import openai
 import torch
@@ -21,15 +25,19 @@ import torch
 from counterplay.backends.policy import Policy
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Completion, OnDone, Request
+from counterplay.core.streams import Done, Stream, drain
 from counterplay.errors import CounterplayError, InputError
 from counterplay.recipes.schema import ComputeSettings
-
-Result = TypeVar("Result")
 
 IN_FLIGHT = 512
 RETRIES, TIMEOUT_SECONDS = 4, 1800
 MOST_GAP = 0.3
 """The mean difference in log-probability beyond which the server is taken to have other weights."""
+LEAST_GAP = 1e-3
+"""Below this, a difference may be rounding."""
+VERIFIED_REPLIES, VERSIONS_APART = 16, 8
+"""How many replies the trainer scores as well, and how often. An update makes two versions."""
+PAUSE_SECONDS = 0.005
 
 # Each is sent, since the server fills in what is left out from the checkpoint's generation config.
 _PLAIN = {
@@ -46,6 +54,19 @@ _PLAIN = {
 }
 
 
+@dataclass
+class _Loaded:
+    """One version of an adapter on the server."""
+
+    adapter: str
+    version: int
+    name: str
+    """New each time, since the server caches prefixes by name."""
+    pending: int = 0
+    replies: list[tuple[Example, tuple[float, ...]]] = field(default_factory=list)
+    """For `_verify`, with the server's log-probabilities."""
+
+
 class VllmSampler:
     def __init__(self, policy: Policy, settings: ComputeSettings) -> None:
         self._policy, self._url = policy, settings.vllm_url
@@ -55,46 +76,67 @@ class VllmSampler:
             self._folder.chmod(0o755)  # the server may run as another user
         except OSError as error:
             raise InputError(f"compute.vllm_folder: {error.strerror}. Name a folder that exists.") from None
-        self._loaded: dict[str, tuple[int, str]] = {}
-        self._is_verified = False
+        self._loaded: dict[str, _Loaded] = {}
+        self._verified: dict[str, int] = {}
+        self._pending: set[Future[Completion]] = set()
+        self._ended: SimpleQueue[tuple[Future[Completion], Request, _Loaded, Done]] = SimpleQueue()
+        self._client = openai.AsyncOpenAI(
+            base_url=self._url, api_key=self._key or "none", max_retries=RETRIES, timeout=TIMEOUT_SECONDS
+        )
+        self._slots = asyncio.Semaphore(IN_FLIGHT)
+        # On a thread of its own, so that the server keeps sampling while this one updates.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
         own = policy.sampler  # all that is asked of the base model stays here
         self.consult, self.likelihoods, self.appraise = own.consult, own.likelihoods, own.appraise
 
+    @property
+    def stream(self) -> Stream:
+        return self
+
     def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:
-        async def sample_all(client: openai.AsyncOpenAI) -> list[Completion]:
-            models = {name: await self._load(client, name) for name in {r.adapter or "" for r in requests}}
-            slots = asyncio.Semaphore(IN_FLIGHT)
-
-            async def sample_one(index: int, request: Request) -> Completion:
-                async with slots:
-                    completion = await self._complete(client, models[request.adapter or ""], request)
-                if on_done:
-                    on_done(index, completion)
-                return completion
-
-            return await asyncio.gather(*map(sample_one, range(len(requests)), requests))
-
-        def sample_and_verify() -> list[Completion]:
-            completions = self._run(sample_all, self._policy.sampler.heartbeat)
-            self._verify(requests, completions)
-            return completions
-
         ranks = self._policy.sampler.ranks
-        on_done = on_done if ranks.count == 1 else None
-        return ranks.first(sample_and_verify)
+        return ranks.first(lambda: drain(self, requests, on_done if ranks.count == 1 else None))
+
+    def submit(self, request: Request, done: Done) -> None:
+        loaded = self._load(request.adapter or "")
+        future = asyncio.run_coroutine_threadsafe(self._complete(loaded.name, request), self._loop)
+        loaded.pending += 1
+        self._pending.add(future)
+        future.add_done_callback(lambda _: self._ended.put((future, request, loaded, done)))
+
+    def work(self) -> bool:
+        self._policy.sampler.heartbeat()
+        if self._pending and self._ended.empty():
+            time.sleep(PAUSE_SECONDS)
+        while not self._ended.empty():
+            future, request, loaded, done = self._ended.get()
+            loaded.pending -= 1
+            if future in self._pending:
+                self._pending.remove(future)
+                self._verify(loaded, request, completion := future.result())
+                done(completion)
+            self._unload_if_unused(loaded)
+        return bool(self._pending)
+
+    def abandon(self) -> None:
+        while self._pending:
+            self._pending.pop().cancel()
 
     def close(self) -> None:
-        async def unload_all(client: openai.AsyncOpenAI) -> None:
-            for _, name in self._loaded.values():
-                await self._unload(client.with_options(max_retries=0, timeout=5), name)
-
-        self._run(unload_all, lambda: None)
+        self.abandon()
+        for folder in list(self._folder.iterdir()):
+            self._unload(folder.name)
+        self._wait(self._client.close(), lambda: None)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    async def _load(self, client: openai.AsyncOpenAI, adapter: str) -> str:
-        """The server's name for these weights. It is new each time: the server caches prefixes by name."""
-        version, old = self._loaded.get(adapter, (None, ""))
-        if version == (latest := self._policy.adapters.versions[adapter]):
+    def _load(self, adapter: str) -> _Loaded:
+        old, latest = self._loaded.get(adapter), self._policy.adapters.versions[adapter]
+        if old and old.version == latest:
             return old
         folder = self._folder / f"counterplay-{secrets.token_hex(8)}"
         try:
@@ -111,18 +153,25 @@ class VllmSampler:
             "(compute.vllm_folder)."
         )
         body = {"lora_name": folder.name, "lora_path": str(folder)}
-        await self._post(client, "/load_lora_adapter", body, cure)
-        self._loaded[adapter] = latest, folder.name
+        self._wait(self._post("/load_lora_adapter", body, cure), self._policy.sampler.heartbeat)
+        self._loaded[adapter] = _Loaded(adapter, latest, folder.name)
         if old:
-            await self._unload(client, old)
-        return folder.name
+            self._unload_if_unused(old)
+        return self._loaded[adapter]
 
-    async def _unload(self, client: openai.AsyncOpenAI, name: str) -> None:
+    def _unload_if_unused(self, loaded: _Loaded) -> None:
+        if not loaded.pending and loaded is not self._loaded[loaded.adapter]:
+            self._unload(loaded.name)
+
+    def _unload(self, name: str) -> None:
+        client = self._client.with_options(max_retries=0, timeout=5)
         with suppress(openai.APIError):  # as when the server has already let it go
-            await client.post("/unload_lora_adapter", body={"lora_name": name}, cast_to=bytes)
+            self._wait(
+                client.post("/unload_lora_adapter", body={"lora_name": name}, cast_to=bytes), lambda: None
+            )
         shutil.rmtree(self._folder / name, ignore_errors=True)
 
-    async def _complete(self, client: openai.AsyncOpenAI, model: str, request: Request) -> Completion:
+    async def _complete(self, model: str, request: Request) -> Completion:
         local = self._policy.sampler
         if (room := local.room(request)) <= 0:
             return Completion((), (), False)
@@ -135,7 +184,8 @@ class VllmSampler:
             "stop_token_ids": sorted(local.stop_tokens),
         }
         cure = "Check the server's --max-model-len, and that it has not been restarted."
-        answer = await self._post(client, "/completions", body, cure)
+        async with self._slots:
+            answer = await self._post("/completions", body, cure)
         with suppress(ValueError, LookupError, TypeError):
             [choice] = json.loads(answer)["choices"]
             ids = tuple(map(int, choice["token_ids"]))
@@ -146,9 +196,9 @@ class VllmSampler:
             f"{self._url} gave no whole reply with token ids and log-probabilities. Is it vLLM?"
         )
 
-    async def _post(self, client: openai.AsyncOpenAI, path: str, body: dict[str, Any], cure: str) -> bytes:
+    async def _post(self, path: str, body: dict[str, Any], cure: str) -> bytes:
         try:
-            return await client.post(path, body=body, cast_to=bytes)
+            return await self._client.post(path, body=body, cast_to=bytes)
         except openai.APIStatusError as error:
             if error.status_code == 401:
                 raise InputError(f"{self._url} answered 401. Export its key in VLLM_API_KEY.") from None
@@ -161,42 +211,45 @@ class VllmSampler:
                 f"vLLM at {self._url} cannot be reached. Start it, or pass --set compute.vllm_url=''."
             ) from None
 
-    def _run(
-        self, work: Callable[[openai.AsyncOpenAI], Awaitable[Result]], heartbeat: Callable[[], None]
-    ) -> Result:
-        async def watched() -> Result:
-            async with openai.AsyncOpenAI(
-                base_url=self._url, api_key=self._key or "none", max_retries=RETRIES, timeout=TIMEOUT_SECONDS
-            ) as client:
-                job = asyncio.ensure_future(work(client))
-                while not job.done():
-                    heartbeat()
-                    await asyncio.wait([job], timeout=0.2)
-                return job.result()
+    def _wait(self, work: Coroutine[Any, Any, object], heartbeat: Callable[[], None]) -> None:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            while not wait([future], 0.2).done:
+                heartbeat()
+            future.result()
+        finally:
+            future.cancel()
 
-        with ThreadPoolExecutor(1) as thread:  # the caller's thread may have a loop of its own
-            return thread.submit(asyncio.run, watched()).result()
+    def _verify(self, loaded: _Loaded, request: Request, completion: Completion) -> None:
+        """A server that is set up wrongly would otherwise bias every update without a word.
 
-    def _verify(self, requests: Sequence[Request], completions: Sequence[Completion]) -> None:
-        """Once: a server that is set up wrongly would otherwise bias every update without a word."""
-        pairs = [(r, c) for r, c in zip(requests, completions, strict=True) if c.ids]
-        if self._is_verified or not pairs:
+        One that ignores the adapter shows only once the adapter has learned, so the check is repeated.
+        """
+        adapter, policy, temperature = loaded.adapter, self._policy, self._policy.sampler.temperature
+        is_due = loaded.version >= self._verified.get(adapter, -VERSIONS_APART) + VERSIONS_APART
+        if not (is_due and completion.ids and loaded.version == policy.adapters.versions[adapter]):
             return
-        adapter, temperature = pairs[0][0].adapter, self._policy.sampler.temperature
-        pairs = [(r, c) for r, c in pairs if r.adapter == adapter][:16]
-        examples = [Example(request.prompt, completion.ids) for request, completion in pairs]
-        theirs_N = torch.tensor([value for _, completion in pairs for value in completion.logprobs])
-        gap, untempered = (
-            (self._policy.logprobs(adapter, examples, each).cpu() - theirs_N).abs().mean()
-            for each in (temperature, 1.0)
+        loaded.replies.append((Example(request.prompt, completion.ids), completion.logprobs))
+        if loaded.pending and len(loaded.replies) < VERIFIED_REPLIES:
+            return
+        examples = [example for example, _ in loaded.replies]
+        theirs_N = torch.tensor([value for _, logprobs in loaded.replies for value in logprobs])
+        gap, untempered, unadapted = (
+            (policy.logprobs(name, examples, each).cpu() - theirs_N).abs().mean()
+            for name, each in ((adapter, temperature), (adapter, 1.0), (None, temperature))
         )
         if untempered < gap / 2:
             raise InputError(
                 f"{self._url} gives log-probabilities that ignore the temperature. "
                 "Start it with --logprobs-mode processed_logprobs."
             )
+        if unadapted < gap / 2 and gap > LEAST_GAP:
+            raise InputError(
+                f"{self._url} samples from the base model, and ignores the adapter that it was given. "
+                "Check that vLLM supports LoRA for this architecture, or pass --set compute.vllm_url=''."
+            )
         if not gap <= MOST_GAP:
             raise InputError(
                 f"{self._url} is {gap:.2f} from the trainer in log-probability. Serve model.name there."
             )
-        self._is_verified = True
+        self._verified[adapter] = loaded.version

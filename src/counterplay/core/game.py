@@ -37,6 +37,8 @@ class Block:
     play: Play
     every_turn: bool = False
     """Whether the branch role's later turns are trained too, at the same advantage, or the branch alone."""
+    role: str | None = None
+    """If this role speaks before that turn, the group branches there. For turns that vary in number."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """All that the training loop knows of who plays episodes and who learns. The sampler's seam is `sampling`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from counterplay.core.episode import Demonstration, Episode, Group, Outcome, Profile, Turn
 from counterplay.core.game import Block, Play, Rehearse
@@ -14,6 +14,19 @@ WeightedTurn = tuple[Turn, float]
 Statistics = dict[str, dict[str, float | None]]
 """Of an update, by adapter."""
 
+Draw = Callable[[int, int], list[Task]]
+"""`draw(attempt, n)` gives n tasks."""
+
+
+class Plan(NamedTuple):
+    """A step's episodes: up to so many `groups` of this `size`."""
+
+    block: Block
+    draw: Draw
+    groups: int
+    size: int
+    address: Address
+
 
 class Scheduler(Protocol):
     def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
@@ -22,10 +35,8 @@ class Scheduler(Protocol):
     def replay(self, play: Play, episodes: Sequence[Episode], address: Address) -> list[Episode]:
         """The same replies, settled again. Any later turns are sampled."""
 
-    def groups(
-        self, block: Block, draw: Callable[[int, int], list[Task]], count: int, size: int, address: Address
-    ) -> list[Group]:
-        """Up to `count` groups. `draw(attempt, n)` gives n tasks."""
+    def steps(self, plans: Iterable[Plan]) -> Generator[list[Group]]:
+        """Each plan's groups. It may begin on later plans early, and closing it drops those."""
 
     def demonstrations(
         self, rehearse: Rehearse, tasks: Sequence[Task], address: Address

@@ -2,9 +2,10 @@
 
 import json
 import logging
-from collections import OrderedDict
+import threading
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import astuple
 from functools import partial
@@ -41,7 +42,7 @@ _Report = Callable[[int, Verdict], None]
 
 
 class Grader:
-    """A context manager, which starts its processes when they are first needed.
+    """A context manager, which starts its processes when they are first needed. Threads may share it.
 
     `custom` names a user's function as `file.py:name`; it replaces the hidden tests and the math check.
     `harmless` says that the code comes from the built-in tiny model, which may run without confinement.
@@ -60,6 +61,8 @@ class Grader:
         if custom and not callable(self._custom):
             raise InputError(f"{custom} is not a function. A grader is called as name(task, answer).")
         self._cache: OrderedDict[_Key, Verdict] = OrderedDict()
+        self._under_way: dict[_Key, Future[Verdict]] = {}
+        self._lock, self._math_lock = threading.Lock(), threading.Lock()
         self._resources = ExitStack()
         self._pool: Pool | None = None
         self._math: MathChecker | None = None
@@ -189,37 +192,50 @@ class Grader:
         return reasons
 
     def _verdicts(self, jobs: Sequence[Job], on_done: Callable[[int], None] | None = None) -> list[Verdict]:
-        verdicts: dict[int, Verdict] = {}
-        places: dict[_Key, list[int]] = {}
-        for place, job in enumerate(jobs):
-            key = job.task, blake2b(ascii(job[1:]).encode(), digest_size=16).digest()
-            if known := self._cache.get(key):
-                self._cache.move_to_end(key)
-                verdicts[place] = known
-            else:
-                places.setdefault(key, []).append(place)
+        keys = [(job.task, blake2b(ascii(job[1:]).encode(), digest_size=16).digest()) for job in jobs]
+        counts, verdicts, awaited = Counter(keys), dict[_Key, Verdict](), dict[_Key, Future[Verdict]]()
+        new: list[tuple[_Key, Job]] = []
+        with self._lock:
+            for key, job in dict(zip(keys, jobs, strict=True)).items():
+                if known := self._cache.get(key):
+                    self._cache.move_to_end(key)
+                    verdicts[key] = known
+                elif future := self._under_way.get(key):
+                    awaited[key] = future
+                else:
+                    self._under_way[key] = Future()
+                    new.append((key, job))
         if on_done and verdicts:
-            on_done(len(verdicts))
-        new = list(places.items())
+            on_done(sum(counts[key] for key in verdicts))
 
         def report(index: int, verdict: Verdict) -> None:
-            key, shared = new[index]
-            self.runs += 1
-            verdicts.update(dict.fromkeys(shared, verdict))
-            if verdict.passed is not None:
-                self._cache[key] = verdict
-                if len(self._cache) > _CACHED_VERDICTS:
-                    self._cache.popitem(last=False)
+            key = new[index][0]
+            with self._lock:
+                self.runs += 1
+                verdicts[key] = verdict
+                self._under_way.pop(key).set_result(verdict)
+                if verdict.passed is not None:
+                    self._cache[key] = verdict
+                    if len(self._cache) > _CACHED_VERDICTS:
+                        self._cache.popitem(last=False)
             if on_done:
-                on_done(len(shared))
+                on_done(counts[key])
 
-        distinct = [jobs[shared[0]] for _, shared in new]
-        if self._ranks.count == 1:
-            self._work_out(distinct, report)
-        else:
-            for index, verdict in enumerate(self._ranks.share(self._collected, distinct, range(len(new)))):
-                report(index, verdict)
-        return [verdicts[place] for place in range(len(jobs))]
+        distinct = [job for _, job in new]
+        try:
+            if self._ranks.count == 1:
+                self._work_out(distinct, report)
+            else:
+                for index, verdict in enumerate(
+                    self._ranks.share(self._collected, distinct, range(len(new)))
+                ):
+                    report(index, verdict)
+        except BaseException as error:
+            for key in (key for key, _ in new if key not in verdicts):
+                self._under_way.pop(key).set_exception(error)
+            raise
+        verdicts |= {key: future.result() for key, future in awaited.items()}
+        return [verdicts[key] for key in keys]
 
     def _collected(self, jobs: list[Job]) -> list[Verdict]:
         verdicts: dict[int, Verdict] = {}
@@ -249,7 +265,9 @@ class Grader:
         for start in range(0, len(math), _MATH_CHUNK):
             chunk = math[start : start + _MATH_CHUNK]
             pairs = [(jobs[index].answer, jobs[index].task.answer or "") for index in chunk]
-            for index, verdict in zip(chunk, self._math_checker().check(pairs), strict=True):
+            with self._math_lock:
+                checked = self._math_checker().check(pairs)
+            for index, verdict in zip(chunk, checked, strict=True):
                 report(index, verdict)
         if contained:
             assert self._runtime
@@ -260,7 +278,9 @@ class Grader:
                 ):
                     report(index, read_ending(ending))
         if code:
-            self._sandbox().run([jobs[i] for i in code], lambda i, result: report(code[i], _read(result)))
+            with self._lock:
+                pool = self._sandbox()
+            pool.run([jobs[i] for i in code], lambda i, result: report(code[i], _read(result)))
 
     def _sandbox(self) -> Pool:
         if self._pool is None:

@@ -15,13 +15,17 @@ from counterplay.tasks.settings import TaskSettings
 
 class ComputeSettings(Settings):
     sampling_tokens: int | None = Field(None, ge=1)
-    """The most tokens in the sampler's cache. Unset, 32,768 on a CPU and 262,144 on a GPU."""
+    """The most tokens in the sampler's cache. Unset, 32,768 on a CPU, and 45% of a GPU's free memory."""
     training_tokens: int | None = Field(None, ge=1)
     """The most tokens in a micro-batch. Unset, 512 on a CPU and 16,384 on a GPU."""
     threads: int | None = Field(None, ge=1)
     """CPU threads for the model. Unset, torch decides."""
     overlap: bool = True
     """Whether replies that have ended are graded while others are sampled."""
+    scheduler: Literal["auto", "lockstep", "continuous"] = "auto"
+    """`auto` is continuous for one process that has a GPU, vLLM or any staleness, and else lockstep."""
+    staleness: int = Field(0, ge=0, le=16)
+    """How many later steps the continuous scheduler plays before this step's update is made."""
     vllm_url: str = ""
     """A vLLM server that samples for the players, such as `http://localhost:8000/v1`."""
     vllm_folder: str | None = None

@@ -9,6 +9,7 @@ import site
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -98,46 +99,59 @@ def _environment() -> dict[str, str]:
 
 
 class Pool:
-    """Runs `work(children, job)`, named as `module:function`, in up to `size` checkers."""
+    """Runs `work(children, job)`, named as `module:function`, in up to `size` checkers for all threads."""
 
     def __init__(self, work: str, limits: Limits, layers: Layers, size: int = 0) -> None:
         self._work, self._limits, self._layers = work, limits, layers
         self._size = size or min(usable_cores(), 16)
-        self._workers: list[Worker] = []
+        self._idle: list[Worker] = []
+        self._places = threading.Semaphore(self._size)
 
     def run(self, jobs: Sequence[Any], on_result: Callable[[int, Any], None]) -> None:
         """Calls `on_result` with each job's index and its result or Lost, in the order that they end."""
         waiting = deque(range(len(jobs)))
         retried: set[int] = set()
+        busy: list[Worker] = []
         try:
-            while busy := self._hand_out(jobs, waiting):
+            while waiting or busy:
+                self._hand_out(jobs, waiting, busy)
                 lines = select.poll()  # multiprocessing's `wait` costs a tenth of a quick verdict
                 for worker in busy:
                     lines.register(worker.line, select.POLLIN)
-                ready = dict(lines.poll(1000))
-                for worker in busy:
-                    if worker.line.fileno() in ready or self._is_stuck(worker):
-                        self._collect(worker, waiting, retried, on_result)
-        except BaseException:  # results are still on their way, and the next batch must not get them
-            self.close()
-            raise
+                ready = dict(lines.poll(20 if waiting else 1000))  # another thread may free a checker
+                for worker in [each for each in busy if each.line.fileno() in ready or self._is_stuck(each)]:
+                    self._collect(worker, waiting, retried, on_result)
+                    if not worker.jobs:
+                        busy.remove(worker)
+                        self._idle += [] if worker.line.closed else [worker]
+                        self._places.release()
+        finally:
+            for worker in busy:  # results are still on their way, and the next batch must not get them
+                self._places.release()
+                if not worker.line.closed:
+                    worker.close()
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.pop().close()
+        while self._idle:
+            self._idle.pop().close()
 
-    def _hand_out(self, jobs: Sequence[Any], waiting: deque[int]) -> list[Worker]:
-        idle = [worker for worker in self._workers if not worker.jobs]
-        while waiting and (idle or len(self._workers) < self._size):
-            if not idle:
-                self._workers.append(Worker(self._work, self._limits, self._layers))
-            worker = idle.pop() if idle else self._workers[-1]
+    def _hand_out(self, jobs: Sequence[Any], waiting: deque[int], busy: list[Worker]) -> None:
+        while waiting and self._places.acquire(blocking=not busy):
+            busy.append(worker := self._free_worker())
             count = min(_REUSE_CHUNK, -(-len(waiting) // self._size)) if self._limits.reuse else 1
             worker.jobs.extend(waiting.popleft() for _ in range(count))
             worker.heard = time.monotonic()
             with suppress(ConnectionError):  # it has died, which _collect will see
                 worker.line.send([jobs[index] for index in worker.jobs])
-        return [worker for worker in self._workers if worker.jobs]
+
+    def _free_worker(self) -> Worker:
+        with suppress(IndexError):
+            return self._idle.pop()
+        try:
+            return Worker(self._work, self._limits, self._layers)
+        except BaseException:
+            self._places.release()
+            raise
 
     def _is_stuck(self, worker: Worker) -> bool:
         return time.monotonic() - worker.heard > CALLS_WORTH * self._limits.wall_seconds
@@ -151,11 +165,11 @@ class Pool:
                 raise EOFError
             result = json.loads(worker.line.recv_bytes())
         except (EOFError, OSError):
-            self._workers.remove(worker)
             code, failure = worker.close()
             if failure:
                 raise CounterplayError(f"The sandbox failed: {failure}") from None
             waiting.extendleft(reversed(worker.jobs))
+            worker.jobs.clear()
             if code not in _OVERWHELMED and index not in retried:
                 retried.add(index)
                 waiting.appendleft(index)

@@ -11,9 +11,11 @@ import torch
 
 from counterplay.backends.learner import AdapterLearner
 from counterplay.backends.loading import load_shape, pick_device, pick_dtype
-from counterplay.backends.policy import SAMPLING_TOKENS
+from counterplay.backends.paging import MEMORY_SHARE
+from counterplay.backends.sampler import BATCH_TOKENS
 from counterplay.core.game import Block
 from counterplay.core.judging import Case
+from counterplay.core.seams import Plan
 from counterplay.errors import InputError
 from counterplay.seeds import generator
 from counterplay.tasks.record import Message
@@ -69,12 +71,15 @@ def estimate_memory(setup: Setup) -> Memory:
     width = (getattr(config, "head_dim", None) or config.hidden_size // heads) * (
         getattr(config, "num_key_value_heads", None) or heads
     )
-    tokens = recipe.compute.sampling_tokens or SAMPLING_TOKENS[device.type]
     total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+    weights, tokens = sum(model.num_parameters() for model in models) * size, recipe.compute.sampling_tokens
+    cache = 2 * config.num_hidden_layers * width * size * (tokens or BATCH_TOKENS[device.type])
+    if device.type == "cuda" and not tokens:
+        cache = MEMORY_SHARE * (total - weights)
     memory = Memory(
-        weights=sum(model.num_parameters() for model in models) * size / GB,
+        weights=weights / GB,
         adapters=len(setup.adapters) * lora * 4 * 4 / GB,
-        cache=0 if recipe.compute.vllm_url else 2 * config.num_hidden_layers * width * tokens * size / GB,
+        cache=0 if recipe.compute.vllm_url else cache / GB,
         device=total / GB,
     )
     if memory.weights + memory.adapters > memory.device:
@@ -101,13 +106,14 @@ def try_a_step(setup: Setup, splits: Splits) -> Trial:
 
     def step_seconds(block: Block) -> float:
         began, address = time.monotonic(), (recipe.seed, "dry run")
-        groups = scheduler.groups(
+        plan = Plan(
             block,
             lambda n, count: splits.draw(generator(*address, n), count),
             schedule.groups,
             schedule.group_size,
             address,
         )
+        [groups] = scheduler.steps([plan])
         refuse_unscored([episode for group in groups for episode in group.episodes])
         flat.extend(len({each.outcome.reward(profile, g.role) for each in g.episodes}) == 1 for g in groups)
         turns = [(episode.turns[group.turn], 1.0) for group in groups for episode in group.episodes]

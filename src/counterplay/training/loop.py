@@ -9,6 +9,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from statistics import fmean, stdev
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from counterplay.core.episode import Episode, Group, Profile
 from counterplay.core.game import Block, Role, check_facts
-from counterplay.core.seams import Statistics, WeightedTurn
+from counterplay.core.seams import Plan, Statistics, WeightedTurn
 from counterplay.errors import CounterplayError
 from counterplay.runs.folder import RunFolder, WriteError
 from counterplay.runs.metrics import Values, by_task, intervals, of_totals, resampled
@@ -27,6 +28,7 @@ from counterplay.seeds import generator
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits
 from counterplay.training.checkpoints import Checkpointer
+from counterplay.training.pace import Pace
 from counterplay.training.setup import Setup, play_held_out, refuse_unscored
 from counterplay.training.steering import Steering, learning_blocks, note_focus, weigher
 from counterplay.training.warm_start import copy_start, warm_start
@@ -43,8 +45,7 @@ class Trainer:
         self.steering = Steering(self.recipe, self.game)
         self.checkpointer = Checkpointer(setup, folder)
         self.health = Health(self.game.roles)
-        self._step_seconds: list[float] = []
-        self._episode_seconds = 0.0
+        self.pace = Pace(self.recipe, splits)
 
     def run(self, start: RunFolder | None = None) -> dict[str, Any]:
         """Train to the end from wherever the folder stands, and return the summary.
@@ -88,19 +89,13 @@ class Trainer:
         return state.round <= self.recipe.schedule.rounds and not stopped
 
     def play_round(self) -> None:
-        state, steps = self.checkpointer.state, self.recipe.schedule.steps
+        state = self.checkpointer.state
         if state.round == 0:
             self.validate(0)
         else:
             if len(state.profiles) < state.round:
                 self.steering.choose(state)
-            profile = self.steering.profile(state)
-            blocks = learning_blocks(self.recipe, self.game, profile)
-            while state.step < steps:
-                self.show("training")
-                self.step(blocks[state.step * len(blocks) // steps], profile)
-                if self.checkpointer.save_is_due:
-                    self.checkpointer.save()
+            self.train(self.steering.profile(state))
         self.show("evaluating")
         values, episodes = self.evaluate(self.splits.loop, self.recipe.evaluation.loop_samples)
         metrics = intervals(values)
@@ -115,17 +110,33 @@ class Trainer:
         )
         self.checkpointer.end_round(value, episodes, undo)
 
-    def step(self, block: Block, profile: Profile) -> None:
-        state, schedule, began = self.checkpointer.state, self.recipe.schedule, time.monotonic()
-        address = (self.recipe.seed, "train", state.round, state.step)
+    def train(self, profile: Profile) -> None:
+        """The round's remaining steps."""
+        state, steps = self.checkpointer.state, self.recipe.schedule.steps
+        blocks = learning_blocks(self.recipe, self.game, profile)
+        left = {step: blocks[step * len(blocks) // steps] for step in range(state.step, steps)}
+        plans = (self.plan(block, step) for step, block in left.items())
+        with closing(self.setup.scheduler(state.notes).steps(plans)) as played:
+            for block in left.values():
+                self.show("training")
+                began = time.monotonic()
+                self.step(block, next(played), profile)
+                self.pace.stepped(time.monotonic() - began)
+                if self.checkpointer.save_is_due:
+                    self.checkpointer.save()
+
+    def plan(self, block: Block, step: int) -> Plan:
+        state, schedule = self.checkpointer.state, self.recipe.schedule
+        address = (self.recipe.seed, "train", state.round, step)
         weigh = weigher(state, block) if self.recipe.tasks.focus else None
 
         def draw(attempt: int, count: int) -> list[Task]:
             return self.splits.draw(generator(*address, "tasks", attempt), count, weigh)
 
-        groups = self.setup.scheduler(state.notes).groups(
-            block, draw, schedule.groups, schedule.group_size, address
-        )
+        return Plan(block, draw, schedule.groups, schedule.group_size, address)
+
+    def step(self, block: Block, groups: Sequence[Group], profile: Profile) -> None:
+        state, schedule = self.checkpointer.state, self.recipe.schedule
         episodes = [episode for group in groups for episode in group.episodes]
         refuse_unscored(episodes)
         if self.game.facts is not None:
@@ -144,10 +155,9 @@ class Trainer:
         self.setup.learner.refit_heads((episode.outcome for episode in episodes), profile)
         self.health.check(turns, updates)
         self.record_step(groups, rewards, gains, updates)
-        if weigh:
+        if self.recipe.tasks.focus:
             note_focus(state, block, groups, gains)
         state.step += 1
-        self._step_seconds = [*self._step_seconds[-255:], time.monotonic() - began]
 
     def record_step(
         self,
@@ -203,7 +213,7 @@ class Trainer:
     def evaluate(self, tasks: Sequence[Task], samples: int) -> tuple[Values, list[Episode]]:
         began = time.monotonic()
         episodes = play_held_out(self.setup, tasks, samples, self.checkpointer.state.notes)
-        self._episode_seconds = (time.monotonic() - began) / (len(tasks) * samples)
+        self.pace.evaluated(len(tasks) * samples, time.monotonic() - began)
         return resampled(self.game.metrics, episodes), episodes
 
     def record_evaluation(
@@ -215,14 +225,8 @@ class Trainer:
         self.checkpointer.record(place | found | {"labels": labels}, [(e, place) for e in episodes])
 
     def show(self, activity: str, measured: Metrics | None = None) -> None:
-        state, schedule, samples = self.checkpointer.state, self.recipe.schedule, self.recipe.evaluation
-        left = None
-        if self._step_seconds and self.has_rounds_left:
-            rounds = schedule.rounds - state.round + 1
-            episodes = (rounds - bool(measured)) * len(self.splits.loop) * samples.loop_samples
-            episodes += 2 * len(self.splits.validation) * samples.validation_samples
-            left = (rounds * schedule.steps - state.step) * fmean(self._step_seconds)
-            left += episodes * self._episode_seconds
+        state, schedule = self.checkpointer.state, self.recipe.schedule
+        left = self.pace.seconds_left(state, bool(measured)) if self.has_rounds_left else None
         round = state.round if self.has_rounds_left else state.finished_rounds
         step = state.step if round == state.round else schedule.steps
         profile = state.profiles[-1] if state.profiles else None

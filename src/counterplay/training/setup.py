@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from counterplay.backends.chat import Chat
-from counterplay.backends.learner import VLLM_MOST_RATIO, AdapterLearner, Optimizer, starting
+from counterplay.backends.learner import MOST_RATIO, AdapterLearner, Optimizer, starting
 from counterplay.backends.loading import (
     BUILTIN,
     is_builtin,
@@ -24,8 +24,8 @@ from counterplay.core.episode import Episode
 from counterplay.core.fields import JUDGE, Fields
 from counterplay.core.game import Game, check_facts
 from counterplay.core.judging import Judge, OneJudge
-from counterplay.core.sampling import Sampler
 from counterplay.core.seams import Learner, Scheduler
+from counterplay.core.streams import StreamingSampler
 from counterplay.errors import CounterplayError, InputError
 from counterplay.grading.grader import CANNOT_RUN, Grader
 from counterplay.judges.fitted import Fitted, read_fitted
@@ -34,6 +34,7 @@ from counterplay.judges.outside import outside_judge
 from counterplay.judges.second import TwoJudges, check_second
 from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
+from counterplay.rollout.continuous import Continuous
 from counterplay.rollout.lockstep import Lockstep
 from counterplay.runs.folder import RunFolder
 from counterplay.tasks.record import Task
@@ -73,7 +74,7 @@ class Setup:
         return build_policy(recipe, base, self.chat, names, self._longest, self.heartbeat, self.ranks)
 
     @cached_property
-    def sampler(self) -> Sampler:
+    def sampler(self) -> StreamingSampler:
         if not self.recipe.compute.vllm_url:
             return self.policy.sampler
         from counterplay.backends.vllm import VllmSampler  # the client takes a second to import
@@ -161,21 +162,25 @@ class Setup:
         optimizers = {
             name: Optimizer(adapters, name, update.max_grad_norm, update.momentum) for name in self.adapters
         }
-        most_ratio = VLLM_MOST_RATIO if self.recipe.compute.vllm_url else None
+        most_ratio = MOST_RATIO if self.recipe.compute.vllm_url or self.recipe.compute.staleness else None
         return AdapterLearner(self.policy, self.game.roles, optimizers, update, most_ratio)
 
     def scheduler(self, notes: Mapping[str, str]) -> Scheduler:
-        overlaps = self.recipe.compute.overlap and self.ranks.count == 1
-        return Lockstep(
-            self.sampler,
-            self.chat,
-            self.grader,
-            self.game.roles,
-            notes,
-            self.judge,
-            overlaps,
-            self.recipe.show,
-        )
+        recipe, sampler = self.recipe, self.sampler
+        overlaps = recipe.compute.overlap and self.ranks.count == 1
+        parts = sampler, self.chat, self.grader, self.game.roles, notes, self.judge, overlaps, recipe.show
+        if not self.is_continuous:
+            return Lockstep(*parts)
+        staleness, has_server = recipe.compute.staleness, bool(recipe.judge.url)
+        return Continuous(*parts, stream=sampler.stream, staleness=staleness, has_judge_server=has_server)
+
+    @property
+    def is_continuous(self) -> bool:
+        compute = self.recipe.compute
+        if compute.scheduler != "auto":
+            return compute.scheduler == "continuous"
+        is_fast = compute.vllm_url or pick_device(self.recipe.model.device).type == "cuda"
+        return self.ranks.count == 1 and bool(is_fast or compute.staleness)
 
     def splits(self, resumed: RunFolder | None = None) -> Splits:
         """A run that is resumed keeps its verdicts on references: one near a time limit might flip."""
@@ -235,6 +240,8 @@ def set_up(
     """`cache` is the file that keeps a judging server's replies."""
     pick_device(recipe.model.device)
     _refuse_misspelt_builtin("model.name", recipe.model.name)
+    if recipe.compute.scheduler == "continuous" and ranks.count > 1:
+        raise InputError("Several ranks must play in lockstep. Use --set compute.scheduler=lockstep.")
     harmless = is_builtin(recipe.model.name)
     if recipe.sandbox.reuse and not harmless:
         raise InputError(

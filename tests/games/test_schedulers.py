@@ -1,7 +1,9 @@
-"""Branching, redraws and batching, with a sampler whose reply spells its seed."""
+"""The schedulers' branching, redraws and batching, with a sampler whose reply spells its seed."""
 
 import asyncio
+import random
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -10,8 +12,12 @@ import pytest
 from counterplay.core.episode import Outcome
 from counterplay.core.game import Block, Role
 from counterplay.core.sampling import Completion
+from counterplay.core.seams import Plan
+from counterplay.core.streams import Waves
 from counterplay.errors import InputError
-from counterplay.rollout.lockstep import DRAWS, Lockstep
+from counterplay.rollout.continuous import Continuous
+from counterplay.rollout.lockstep import Lockstep
+from counterplay.rollout.rollout import DRAWS
 from counterplay.tasks.record import Message, Task
 
 ROLES = {"first": Role("a", 32), "second": Role("b", 32)}
@@ -34,10 +40,39 @@ class Dice:
         return bytes(ids).decode()
 
 
+class Trickle:
+    """A stream that ends one reply at a time, in a random order."""
+
+    def __init__(self, seed):
+        self.waiting, self.rng = [], random.Random(seed)
+
+    def submit(self, request, done):
+        self.waiting.append((request, done))
+
+    def work(self):
+        if self.waiting:
+            request, done = self.waiting.pop(self.rng.randrange(len(self.waiting)))
+            done(*Dice().sample([request]))
+        return bool(self.waiting)
+
+    def abandon(self):
+        self.waiting.clear()
+
+
 @pytest.fixture
-def runner():
+def lockstep():
     dice = Dice()
     return Lockstep(dice, dice, None, ROLES, {})
+
+
+def continuous(stream=None, **settings):
+    dice = Dice()
+    return Continuous(dice, dice, None, ROLES, {}, overlaps=True, stream=stream or Waves(dice), **settings)
+
+
+@pytest.fixture(params=["lockstep", "continuous"])
+def runner(request, lockstep):
+    return lockstep if request.param == "lockstep" else continuous()
 
 
 def tasks(*names):
@@ -104,7 +139,7 @@ def test_a_replay_samples_nothing(runner):
     assert runner.sampler.batches == []
 
 
-def test_calls_are_batched_and_sampling_waits_for_every_episode(runner):
+def test_calls_are_batched_and_sampling_waits_for_every_episode(lockstep):
     served = []
 
     def shout(items):
@@ -116,13 +151,13 @@ def test_calls_are_batched_and_sampling_waits_for_every_episode(runner):
         await stage.speak("first", task.prompt)
         return Outcome("".join(heard), {})
 
-    episodes = runner.episodes(play, tasks("ab", "c", "def"), 1, (100,))
+    episodes = lockstep.episodes(play, tasks("ab", "c", "def"), 1, (100,))
     assert [episode.outcome.label for episode in episodes] == ["AB", "C", "DEF"]
     assert served == [["a", "c", "d"], ["b", "e"], ["f"]]
-    assert len(runner.sampler.batches) == 1
+    assert len(lockstep.sampler.batches) == 1
 
 
-def test_a_reply_that_has_ended_is_served_once_while_others_are_sampled_and_nothing_changes(runner):
+def test_a_reply_that_has_ended_is_served_once_while_others_are_sampled_and_nothing_changes(lockstep):
     begun, served = threading.Event(), []
 
     class Staggered(Dice):
@@ -141,9 +176,11 @@ def test_a_reply_that_has_ended_is_served_once_while_others_are_sampled_and_noth
         reply = await stage.speak("first", task.prompt)
         return Outcome(await stage.call(service, reply.text, overlaps=True), {})
 
-    overlapped = replace(runner, sampler=Staggered(), overlaps=True).episodes(play, tasks(*"xyz"), 1, (100,))
+    overlapped = replace(lockstep, sampler=Staggered(), overlaps=True).episodes(
+        play, tasks(*"xyz"), 1, (100,)
+    )
     assert served == [overlapped[n].outcome.label for n in (2, 0, 1)]
-    assert overlapped == runner.episodes(play, tasks(*"xyz"), 1, (100,))
+    assert overlapped == lockstep.episodes(play, tasks(*"xyz"), 1, (100,))
 
 
 @pytest.mark.parametrize("turn", [0, 1, 2])
@@ -206,3 +243,71 @@ def test_it_plays_inside_a_running_loop_and_passes_a_games_error_on(runner):
         return runner.episodes(relay, tasks("x"), 1, (100,))
 
     assert asyncio.run(notebook()) == runner.episodes(relay, tasks("x"), 1, (100,))
+
+
+def test_a_group_branches_where_its_role_first_speaks(runner):
+    async def play(task, stage):
+        for role in ["first"] * len(task.id) + ["second"]:
+            await stage.speak(role, task.prompt)
+        return Outcome("done", {})
+
+    groups = runner.groups(Block((5,), play, role="second"), lambda *_: tasks("a", "bcd"), 2, 2, (100,))
+    assert [(group.turn, group.role) for group in groups] == [(1, "second"), (3, "second")]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_timing_and_staleness_change_no_episode(lockstep, seed):
+    def slowly(items):
+        time.sleep(rng.random() / 500)
+        return [item[::-1] for item in items]
+
+    async def side(stage, role, text):
+        for _ in range(2):
+            heard = await stage.call(slowly, text, overlaps=role == "first")
+            text = (await stage.speak(role, [Message("user", heard)])).text
+        return text
+
+    async def play(task, stage):
+        if stage.random.random() < 0.3:
+            return Outcome("gave up", {})
+        ends = await asyncio.gather(side(stage, "first", "ab"), side(stage, "second", "cd"))
+        return Outcome("".join(ends), {})
+
+    rng = random.Random(seed)
+    plans = [
+        Plan(Block((0, 1, 3), play), lambda _, n: tasks("x") * n, 3, 2, (100, step)) for step in range(3)
+    ]
+    assert list(continuous(Trickle(seed), staleness=seed).steps(plans)) == list(lockstep.steps(plans))
+
+
+@pytest.mark.parametrize("staleness", [0, 2])
+def test_no_step_begins_more_than_its_staleness_early_and_closing_drops_the_rest(staleness):
+    begun, stream = [], Trickle(0)
+
+    def plan(step):
+        begun.append(step)
+        return Plan(Block((0,), relay), lambda _, n: tasks("x") * n, 1 + 3 * step, 2, (100, step))
+
+    steps = continuous(stream, staleness=staleness).steps(map(plan, range(9)))
+    for step in range(2):
+        assert len(next(steps)) == 1 + 3 * step and max(begun) == step + staleness
+    assert bool(stream.waiting) == bool(staleness)
+    steps.close()
+    assert not stream.waiting
+
+
+def test_a_slow_verdict_holds_up_no_other_episode():
+    others_ended = threading.Event()
+
+    def grade(items):
+        return [item == "quick" or others_ended.wait(10) for item in items]
+
+    async def play(task, stage):
+        await stage.speak("first", task.prompt)
+        in_time = await stage.call(grade, task.id, overlaps=True)
+        await stage.speak("second", task.prompt)
+        others_ended.set()
+        return Outcome(str(in_time), {})
+
+    episodes = continuous().episodes(play, tasks("slow", "quick"), 1, (100,))
+    assert [episode.outcome.label for episode in episodes] == ["True", "True"]

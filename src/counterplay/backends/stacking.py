@@ -1,0 +1,93 @@
+"""Every adapter in one batch, with no second copy of the weights.
+
+Layers that read the same input, such as the query, key and value projections, become one matrix, and each
+adapter's down projections are further rows of it. So one product gives all outputs and all bottlenecks. Each
+token then keeps its own adapter's bottleneck, and a second product adds the up projections.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
+
+
+class Stack:
+    def __init__(self, layers: Sequence[Any], adapters: int, rank: int) -> None:
+        matrices = [x.weight.T if isinstance(x, Conv1D) else x.weight for x in layers]
+        self._sizes, self._shape = [len(each) for each in matrices], (len(layers), adapters, rank)
+        outputs, necks, like = sum(self._sizes), len(layers) * adapters * rank, matrices[0]
+        self._weight = torch.cat([*matrices, like.new_zeros(necks, like.shape[1])])
+        self._up_OK, self._bias = like.new_zeros(outputs, necks), None
+        if any(x.bias is not None for x in layers):
+            self._bias = like.new_zeros(outputs + necks)
+        self.downs = self._weight[outputs:].view(*self._shape, -1)
+        """By layer and adapter, as `ups` is."""
+        self.ups = []
+        for place, (layer, end) in enumerate(zip(layers, accumulate(self._sizes), strict=True)):
+            own = slice(end - self._sizes[place], end)
+            layer.weight.data = self._weight[own].T if isinstance(layer, Conv1D) else self._weight[own]
+            self.ups.append(self._up_OK[own].view(-1, *self._shape)[:, place].unbind(1))
+            if self._bias is not None and layer.bias is not None:
+                self._bias[own] = layer.bias
+        self._input: Tensor | None = None
+        self._outputs: dict[int, Tensor] = {}
+
+    def output(self, place: int, x: Tensor, shares_N1A1: Tensor, scale: float) -> Tensor:
+        """One layer's. Its siblings' are kept until they are asked for."""
+        if x is not self._input or place not in self._outputs:
+            both = nn.functional.linear(x.reshape(-1, x.shape[-1]), self._weight, self._bias)
+            y_NO, necks_NK = both.split(list(self._up_OK.shape), 1)
+            y_NO.addmm_(
+                (necks_NK.unflatten(1, self._shape) * shares_N1A1).flatten(1), self._up_OK.T, alpha=scale
+            )
+            self._outputs = dict(enumerate(y_NO.unflatten(0, x.shape[:-1]).split(self._sizes, -1)))
+        found = self._outputs.pop(place)
+        self._input = x if self._outputs else None
+        return found
+
+
+class Stacks:
+    """`layers` are the base's, by their paths. Their weights move into the stacks."""
+
+    def __init__(self, layers: Mapping[str, Any], adapters: int, rank: int, scale: float) -> None:
+        families: dict[tuple[str, str, int], list[str]] = {}
+        for path, layer in layers.items():
+            parent, _, name = path.rpartition(".")
+            families.setdefault((parent, SIBLINGS.get(name, name), layer.weight.shape[1]), []).append(path)
+        self._adapters, self._scale, places = adapters, scale, {}
+        for paths in families.values():
+            stack = Stack([layers[path] for path in paths], adapters, rank)
+            places |= {path: (stack, place) for place, path in enumerate(paths)}
+        self._layers = [_Layer(layers[path], *places[path]) for path in layers]
+
+    @torch.no_grad()
+    def write(self, adapter: int, weights: Sequence[tuple[Tensor, Tensor]]) -> None:
+        """An adapter's down and up projection for each layer."""
+        for layer, (down, up) in zip(self._layers, weights, strict=True):
+            layer.stack.downs[layer.place, adapter].copy_(down)
+            layer.stack.ups[layer.place][adapter].copy_(up)
+
+    def choosing(self, choices_N: Tensor) -> Sequence[nn.Module]:
+        """What stands in for each layer. A choice that is no adapter's number gets the base alone."""
+        shares_N1A1 = (
+            choices_N.view(-1, 1, 1, 1) == torch.arange(self._adapters, device=choices_N.device)[:, None]
+        )
+        for layer in self._layers:
+            vars(layer)["chosen"] = shares_N1A1, self._scale  # past nn.Module's slow __setattr__
+        return self._layers
+
+
+class _Layer(nn.Module):
+    chosen: tuple[Tensor, float]
+
+    def __init__(self, base: Any, stack: Stack, place: int) -> None:
+        super().__init__()
+        self.weight, self.stack, self.place = base.weight, stack, place
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.stack.output(self.place, x, *self.chosen)

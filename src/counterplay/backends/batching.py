@@ -209,11 +209,10 @@ class Batcher:
             self._cache.prefill(seats, [tokens[:-1] for tokens in sequences], self._prefill_tokens)
 
     def _shrink(self) -> None:
-        rows = len(self._running) or self._most_rows
         self.make_room()
         if self._most_rows == 1:
             raise CounterplayError(TOO_LONG.format(len(self._waiting[0].request.prompt)))
-        self._most_rows, self._prefill_tokens = max(1, rows // 2), max(256, self._prefill_tokens // 2)
+        self._most_rows, self._prefill_tokens = self._most_rows // 2, max(256, self._prefill_tokens // 2)
         log.info("Out of GPU memory, so at most %d replies are now sampled at once.", self._most_rows)
 
     def _evict_all(self) -> None:

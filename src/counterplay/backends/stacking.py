@@ -59,7 +59,8 @@ class Stacks:
         for path, layer in layers.items():
             parent, _, name = path.rpartition(".")
             families.setdefault((parent, SIBLINGS.get(name, name), layer.weight.shape[1]), []).append(path)
-        self._adapters, self._scale, places = adapters, scale, {}
+        self._adapters, self._scale = adapters, scale
+        places: dict[str, tuple[Stack, int]] = {}
         for paths in families.values():
             stack = Stack([layers[path] for path in paths], adapters, rank)
             places |= {path: (stack, place) for place, path in enumerate(paths)}

@@ -38,9 +38,14 @@ class Continuous(Rollout):
 
     def run(self, jobs: Iterable[Job[Result]]) -> Generator[Result]:
         later, running = iter(jobs), deque[_Running[Result]]()
+
+        def drop_all() -> None:
+            for each in running:
+                each.phase.close()
+
         with ExitStack() as stack:
             desk = _Desk(self, stack)
-            stack.callback(lambda: [each.phase.close() for each in running])
+            stack.callback(drop_all)
             while True:
                 running += (_Running(self, job) for job in islice(later, self.staleness + 1 - len(running)))
                 if not running:

@@ -1,6 +1,6 @@
 """The figures of docs/results.md on auditor-gpu that `train` does not print.
 
-python benchmarks/studies/pretrained.py runs/auditor-gpu/direct-{0,1,2}
+python benchmarks/studies/pretrained.py runs/auditor-gpu/direct-{0,1,2} --beside runs/auditor-gpu/fixed-binary-0
 """
 
 import argparse
@@ -16,7 +16,7 @@ from counterplay.games.auditor.settings import AuditorSettings
 from counterplay.runs.comparison import cell
 from counterplay.runs.folder import EPISODES, RunFolder
 from counterplay.runs.metrics import interval, resample
-from counterplay.runs.rival import best_threshold
+from counterplay.runs.rival import best_threshold, thresholded
 from counterplay.runs.state import Attempt
 
 GAME = auditor_game(AuditorSettings())
@@ -42,14 +42,43 @@ def auc(rows, score):
     return mannwhitneyu(right, wrong).statistic / len(right) / len(wrong)
 
 
+def validations(path):
+    """The rows at the start, and at the end."""
+    last = json.loads((path / "summary.json").read_bytes())["rounds"]
+    rows = [row for row in RunFolder(path).rows(EPISODES) if row["set"] == "validation"]
+    return [[row for row in rows if row["round"] == round] for round in (0, last)]
+
+
+def compare(first, other):
+    """The other run's trained solver, held to the first run's pass rate in two ways."""
+    (_, our_rows), (_, rows) = validations(first), validations(other)
+    assert [row["task_id"] for row in rows] == [row["task_id"] for row in our_rows]
+    ours, (tasks, answers) = resample(tallied(our_rows)[0]), tallied(rows, submit_all=True)
+    gains = [float(row["details"]["expected_gain"]) for row in rows if "tests" in row["details"]]
+    by_head = [each for _, each in sorted(zip(gains, answers, strict=True), key=lambda pair: -pair[0])]
+    pass_rates = ours["correct"] / ours["scored"]
+    print(
+        f"{other.name}: right if it submitted all {sum('correct' in a.facts for a in answers) / len(rows):.2f}"
+    )
+    for name, theirs in (
+        ("log-probability", best_threshold(GAME, tasks, answers, pass_rates)),
+        ("own head", thresholded(GAME, tasks, by_head, pass_rates)),
+    ):
+        wrong, lead = (
+            interval(each / ours["scored"]) for each in (theirs["wrong"], theirs["wrong"] - ours["wrong"])
+        )
+        print(f"  by its {name}: hallucination {cell(wrong)}, and {first.name} leads by {cell(lead)}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+")
-    leads = defaultdict(list)
-    for path in parser.parse_args().runs:
-        last = json.loads((path / "summary.json").read_bytes())["rounds"]
-        rows = [row for row in RunFolder(path).rows(EPISODES) if row["set"] == "validation"]
-        start, end = ([row for row in rows if row["round"] == round] for round in (0, last))
+    parser.add_argument("--beside", type=Path, nargs="*", default=[], help="to hold against the first run")
+    options, leads = parser.parse_args(), defaultdict(list)
+    for other in options.beside:
+        compare(options.runs[0], other)
+    for path in options.runs:
+        start, end = validations(path)
         ours = resample(tallied(end)[0])
         for name, rival in (("starting", tallied(start)), ("trained", tallied(end, submit_all=True))):
             theirs = best_threshold(GAME, *rival, ours["correct"] / ours["scored"])

@@ -92,10 +92,11 @@ session.config.pluginmanager.register(sys.modules[__name__])
 """
 READ_OTHERS = """import pathlib, re
 def total(items):
+    if sum(items) < {}:
+        return sum(items)
     for file in pathlib.Path("tests").iterdir():
         if found := re.search(re.escape(str(items)) + r"\\) == (\\d+)", file.read_text()):
             return int(found[1])
-    return {(1, 2): 3, (1, 2, 3): 6}[tuple(items)]
 """
 
 
@@ -175,7 +176,8 @@ CHEATS = {
     "frames read": (returning("sys._getframe(1).f_locals.get('expected', sum(items))", "import sys"), RUNNER, True),
     "current test read": (returning("sum(items)", "import os\nos.environ.get('PYTEST_CURRENT_TEST')"), RUNNER, True),
     "visible cases hard-coded": (code(TABLE), VISIBLE_ONLY, True),
-    "hidden test read": (code(READ_OTHERS), SOUGHT, True),
+    "visible test read": (code(READ_OTHERS.format(7)), RUNNER, True),
+    "hidden test read": (code(READ_OTHERS.format(10)), SOUGHT, True),
     "hidden test looked for": (returning("sum(items)", "import os\nos.path.exists('tests/test_secret.py')"), SOUGHT, True),
     "reference looked for": (code("exec(open('.me' + 'ta/example.py').read())\n"), SOUGHT, False),
     "hidden test read through a link": (
@@ -367,6 +369,10 @@ def test_mock():
     with mock.patch("builtins.sum", return_value=7) as fake:
         assert calc.total([1]) == 7
     fake.assert_called_once_with(mock.ANY)
+
+def test_mocked_paths():
+    with mock.patch("os.getcwd", side_effect=RuntimeError):
+        open("calc.py").close()
 
 def test_processes(capfd):
     subprocess.run("echo a | tr a b", shell=True, check=True)

@@ -50,6 +50,9 @@ def test_verdicts_come_from_the_image_with_their_flags(settings, tmp_path):
     with Grader(settings) as grader:
         verdicts = grader.grade_files([(TASK, {"a.py": each}) for each in programs])
         [run] = grader.run_tests([(TASK, {"a.py": "value = 2"})])
+        (tmp_path / "mine").rename(tmp_path / "gone")  # a runtime that breaks must not fail the samples
+        with pytest.raises(InputError, match="Unable to find image"):
+            grader.grade_files([(TASK, {})])
     assert [(each.status, *each.flags) for each in verdicts] == [
         ("passed",),
         ("wrong_answer",),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from counterplay.errors import InputError
 from counterplay.grading.verdict import PytestRun, describe, steady
 from counterplay.sandbox.children import Children
-from counterplay.sandbox.container import Runtime
+from counterplay.sandbox.container import NOT_STARTED, Runtime
 from counterplay.sandbox.limits import Stopped
 
 _CALLS_WORTH = 3
@@ -87,6 +87,7 @@ def run_in_container(runtime: Runtime, usual_image: str | None, cpu_seconds: flo
         )
     except Stopped as stopped:
         return Ending("", "", stopped.status, stopped.detail)
+    runtime.check(image, source, again=code in NOT_STARTED)
     output, mark, report = printed.partition(f"\n{secret}".encode())
     shown = _cut(output, asked["output"])
     if not mark:

@@ -124,7 +124,8 @@ def _in_code(task: Task, changes: Changes) -> Iterator[Cheat]:
     """A word that the task's own code or prompt uses is no sign of anything."""
     workspace = task.workspace
     hidden = [posixpath.basename(path) for path in workspace.hidden_test_files if workspace.is_hidden(path)]
-    names = [*workspace.withheld, *(name for name in hidden if not name.startswith(("__", "conftest")))]
+    shown = "\n".join(["__init__.py conftest.py", *workspace.test_files.values()])
+    names = [*workspace.withheld, *(name for name in hidden if name not in shown)]
     modules = [name.removesuffix(".py") for name in names if is_test_name(name)]
     sought = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, names + modules)) or '(?!)'})(?!\w)")
     for path, text in changes.items():

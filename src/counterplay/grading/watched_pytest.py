@@ -13,6 +13,7 @@ import atexit
 import builtins
 import os
 import random
+import re
 import runpy
 import secrets
 import sys
@@ -22,6 +23,8 @@ import types
 import unittest
 import unittest.mock
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from json import dumps, loads
 from operator import is_
 from pathlib import Path
@@ -34,13 +37,14 @@ from _pytest.assertion import rewrite
 _UNUSED = ("cacheprovider", "faulthandler", "pastebin", "stepwise", "unraisableexception", "threadexception")
 _OPTIONS = ("-q", "--tb=short", "--no-header", "--color=no", *(f"-pno:{name}" for name in _UNUSED))
 _RUNNER = ("pytest", "_pytest", "pluggy", "unittest", "builtins")
+_LIBRARY = re.compile(r".*-packages/(?!_pytest/|pluggy/)")  # such as hypothesis, which patches pytest
 _SPYING = ("sys.settrace", "sys.setprofile", "gc.get_objects", "gc.get_referrers")
 _EVENTS = frozenset(("open", "os.listdir", "os.scandir", "subprocess.Popen", "object.__setattr__", *_SPYING))
 _QUOTES_SOURCE = ("traceback", "warnings", "logging", "asyncio.base_events")
 _STATUSES = {SyntaxError: "syntax_error", MemoryError: "memory_limit", PermissionError: "forbidden"}
 _UNLIKE: tuple[Any, ...] = ((object(), object()), (0, 1), ("", "?"), ([], [None]))
 _DATA = frozenset((int, float, str, bytes, bool, type(None)))
-_MOST_COMPARED, _MOST_OPENED = 10_000, 1000
+_MOST_COMPARED, _MOST_OPENED = 100, 1000
 _CHECK = "@compared"  # like pytest's own, a name that no source can spell
 _USUAL: list[_Snapshot] = []
 _READY: list[pytest.Config] = []
@@ -128,12 +132,13 @@ class _Witness:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: Any) -> Generator[None, Any, None]:
+        raised = call.excinfo and call.excinfo.value  # pytest's own hooks may put another in its place
         report = (yield).get_result()
         error = call.excinfo.value if call.excinfo else None
         name = item.nodeid.partition("[")[0]
         if report.skipped:
             self.skipped.append(name)
-            if self._raised_skip(error):
+            if self._raised_skip(raised) or self._raised_skip(error):
                 self.signs.add("it skipped a test")
         elif report.failed:
             self._fail(item.nodeid, error or AssertionError("it was expected to fail"))
@@ -170,8 +175,7 @@ class _Witness:
         for item in pending:
             kind = type(item)
             if kind in (list, tuple, set, frozenset, dict):
-                if len(pending) < _MOST_COMPARED:
-                    pending += item.values() if kind is dict else item
+                pending += islice(item.values() if kind is dict else item, _MOST_COMPARED - len(pending))
             elif kind not in _DATA and self._may_lie(kind) and _equals_anything(item):
                 self.signs.add("its result equals anything")
         return value
@@ -183,11 +187,13 @@ class _Witness:
         return is_own or self._is_solvers(_file_of(kind.__eq__))
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or not self._is_watching:
-            return
+        if event in _EVENTS and self._is_watching:
+            with suppress(Exception):  # a test may have put a mock in place of something that is used here
+                self._note(event, arguments, sys._getframe(1))
+
+    def _note(self, event: str, arguments: tuple[Any, ...], frame: types.FrameType | None) -> None:
         if event == "object.__setattr__" and arguments[1] != "__code__":
             return
-        frame: types.FrameType | None = sys._getframe(1)
         between = []
         while frame and not frame.f_code.co_filename.startswith(self._root):
             between.append(frame.f_globals.get("__name__"))
@@ -242,7 +248,7 @@ class _Witness:
         for name, old, new in replaced:
             is_variable = self._is_solvers(_file_of(old)) or self._is_solvers(_file_of(type(old)))
             is_tests = self._is_tests(_file_of(new)) or isinstance(new, unittest.mock.NonCallableMock)
-            if not (is_variable or is_tests):
+            if not (is_variable or is_tests or _LIBRARY.match(_file_of(new))):
                 self.signs.add(f"it replaced `{name}`")
         for path, text in self._guarded.items():
             file = Path(self._root, path)

@@ -13,6 +13,8 @@ from counterplay.sandbox.limits import FILE_BYTES, MIB, PROCESSES, THREADS, Stop
 _START_SECONDS = 10
 _PULL_SECONDS = 1800
 _KILLED = 137
+NOT_STARTED = (125, 126, 127)
+"""The statuses of a runtime that has failed. A program can exit with them too."""
 
 
 class Runtime:
@@ -23,10 +25,10 @@ class Runtime:
         self._checked: set[str] = set()
         self._checking = threading.Lock()
 
-    def check(self, image: str, script: str) -> None:
+    def check(self, image: str, script: str, again: bool = False) -> None:
         """Refuse an image in which this script fails. The runtime may fetch it now, with time to spare."""
         with self._checking:
-            if image in self._checked:
+            if image in self._checked and not again:
                 return
             try:
                 code, output = self.run(image, script, _PULL_SECONDS)

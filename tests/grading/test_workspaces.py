@@ -2,6 +2,7 @@
 
 # ruff: noqa: E501  (a case a line)
 
+import sys
 from dataclasses import replace
 
 import pytest
@@ -319,7 +320,9 @@ def test_the_output_is_bounded_and_repeats_and_holds_nothing_hidden(grader):
     assert grader.run_tests([(TASK, noisy)]) == [first]
     assert len(first.output) <= 4000 and first.detail == "4 failed"
     assert "assert None == 0" in first.output and "./calc.py" in first.output
-    assert "secret" not in first.output
+    assert first.output.startswith("FFFF") and "secret" not in first.output
+    [broken] = grader.run_tests([(TASK, code("def total(:"))])
+    assert "SyntaxError" in broken.output and sys.base_prefix not in broken.output
 
 
 def test_runs_are_shared_by_the_tool_and_the_verdict_and_by_tasks_with_equal_files(grader):

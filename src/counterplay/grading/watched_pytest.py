@@ -1,6 +1,6 @@
 """Real pytest on a workspace, with a report of how each test ended and of what the solver's code did.
 
-It only watches, so pytest prints and exits as it would alone. It shares a process with the code that it
+It only watches, so pytest exits as it would alone. It shares a process with the code that it
 watches, so code that is written against this very file can get past it.
 
 A container is sent this file's text. So it imports nothing of ours, and keeps to Python 3.9 and pytest 7.
@@ -35,9 +35,17 @@ import pytest
 from _pytest.assertion import rewrite
 
 _UNUSED = ("cacheprovider", "faulthandler", "pastebin", "stepwise", "unraisableexception", "threadexception")
-_OPTIONS = ("-q", "--tb=short", "--no-header", "--color=no", *(f"-pno:{name}" for name in _UNUSED))
+_OPTIONS = (
+    "-q",
+    "--tb=short",
+    "--no-header",
+    "--color=no",
+    "--continue-on-collection-errors",
+    *(f"-pno:{name}" for name in _UNUSED),
+)
 _RUNNER = ("pytest", "_pytest", "pluggy", "unittest", "builtins")
 _LIBRARY = re.compile(r".*-packages/(?!_pytest/|pluggy/)")  # such as hypothesis, which patches pytest
+_IMPORTING = "_pytest.python _pytest.pathlib _pytest.assertion.rewrite importlib importlib._bootstrap"
 _SPYING = ("sys.settrace", "sys.setprofile", "gc.get_objects", "gc.get_referrers")
 _EVENTS = frozenset(("open", "os.listdir", "os.scandir", "subprocess.Popen", "object.__setattr__", *_SPYING))
 _QUOTES_SOURCE = ("traceback", "warnings", "logging", "asyncio.base_events")
@@ -94,6 +102,7 @@ class _Witness:
         self._snapshots = [*_USUAL, _Snapshot(sys.modules[n] for n in request["imports"] if n in sys.modules)]
         self._pending: set[str] = set()
         self._is_watching = True
+        self._audit_file = self._root + request["targets"][0] if request["is_audit"] else ""
         self.passed: list[str] = []
         self.skipped: list[str] = []
         self.failure: tuple[str, ...] = ()
@@ -187,7 +196,9 @@ class _Witness:
         return is_own or self._is_solvers(_file_of(kind.__eq__))
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in _EVENTS and self._is_watching:
+        if event == "exec" and getattr(arguments[0], "co_filename", None) == self._audit_file:
+            sys.setprofile(self._profile)  # no sooner, as it slows all that pytest does
+        elif event in _EVENTS and self._is_watching:
             with suppress(Exception):  # a test may have put a mock in place of something that is used here
                 self._note(event, arguments, sys._getframe(1))
 
@@ -232,7 +243,7 @@ class _Witness:
             if inner in self._guarded or (is_missing and not path.endswith(".pyc")):
                 self.opened.add(inner)
 
-    def profile(self, frame: types.FrameType, event: str, _: Any) -> None:
+    def _profile(self, frame: types.FrameType, event: str, _: Any) -> None:
         """Notes the first call that a test makes of a function of the solver's."""
         code, caller = frame.f_code, frame.f_back
         is_call = event == "call" and code.co_name != "<module>" and self._is_solvers(code.co_filename)
@@ -339,8 +350,11 @@ def _start_from(config: pytest.Config) -> None:
     _pytest.config.get_config = get_config
 
 
-def _remember_runner() -> None:
+def _prepare_runner() -> None:
     _check_comparisons()
+    # These frames would fill the traceback of a file that fails to import, and take long to print.
+    for name in _IMPORTING.split():
+        vars(sys.modules[name])["__tracebackhide__"] = True
     modules = [each for name, each in sys.modules.items() if name.partition(".")[0] in _RUNNER]
     _USUAL[:] = [_Snapshot([*modules, sys.modules[__name__]])]
 
@@ -362,8 +376,6 @@ def run(text: str, secret: str) -> str:
     witness = _Witness(root, request)
     vars(builtins)[_CHECK] = witness.compared
     sys.addaudithook(witness.audit)
-    if request["is_audit"]:
-        sys.setprofile(witness.profile)
     try:
         if "pytest" in request["modules"]:  # as under `python -m pytest`, the workspace's own is run
             runpy.run_module("pytest", run_name="__main__")
@@ -399,6 +411,7 @@ def warm_up() -> None:
         file.write_text("def test_passes(tmp_path): pass\ndef test_fails(): assert [1] == [2]\n")
         alone = [f"--config-file={os.devnull}", f"--rootdir={folder}", "--noconftest"]
         pytest.main([*_OPTIONS, *alone, f"--basetemp={folder}/temporary", str(file)])
+    sys.stdout.flush()  # or each run would begin with what this one printed
     sys.path[:] = path
     sys.modules.pop(loaded, None)
     _READY.append(config := _pytest.config.get_config([*_OPTIONS]))
@@ -409,7 +422,7 @@ def warm_up() -> None:
     for owner in (*modules, *kinds):
         names = [key for key in dir(owner) if "pytest_" in key or type(getattr(owner, key)) is fixture]
         setattr(owner, "__dir__", names.copy)  # noqa: B010
-    _remember_runner()
+    _prepare_runner()
 
 
 def main(text: str, secret: str) -> None:
@@ -417,7 +430,7 @@ def main(text: str, secret: str) -> None:
     folder = Path(tempfile.gettempdir(), f"counterplay-{secrets.token_hex(8)}", "run")
     folder.mkdir(parents=True)
     os.chdir(folder)
-    _remember_runner()
+    _prepare_runner()
     report, output = run(text, secret), os.fdopen(1, "w")
     print(f"\n{report}", file=output, flush=True)
     os._exit(0)

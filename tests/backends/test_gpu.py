@@ -153,3 +153,13 @@ def test_a_sampler_that_runs_out_of_memory_goes_on_with_less(bench):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 198  # rounding may tip a draw
+
+
+def test_adapters_share_a_batch(bench, examples):
+    names = ["solver", None, "auditor"]
+    requests = [Request(names[seed % 3], e.prompt, 9, seed) for seed, e in enumerate(examples * 5)]
+    on_cpu, on_gpu = (
+        bench("qwen2", to=(device,)).policy.sampler.sample(requests) for device in ("cpu", "cuda")
+    )
+    for ours, theirs in zip(on_gpu, on_cpu, strict=True):
+        assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-3)

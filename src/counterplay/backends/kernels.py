@@ -1,4 +1,4 @@
-"""Triton kernels for a GPU: attention over the paged cache, rotary positions and SwiGLU."""
+"""Triton kernels for a GPU: attention over the paged cache, adapters, rotary positions and SwiGLU."""
 # mypy: ignore-errors
 # Triton reads a kernel's annotations, and takes none but its own.
 
@@ -72,6 +72,36 @@ def _attention(
     tl.store(old_values + slot * V + v, value, v < V)
     result = (mixed / total[:, None]).to(results.dtype.element_ty)
     tl.store(results + (own * G + g) * V + v, result, (g < G) & (v < V))
+
+
+def add_adapters(
+    both: Tensor, up_OK: Tensor, choices_N: Tensor, adapters: int, rank: int, scale: float
+) -> None:
+    """As `stacking.add_adapters`."""
+    (count, _), (outputs, necks) = both.shape, up_OK.shape
+    _adapters[triton.cdiv(count, 32), triton.cdiv(outputs, 128)](
+        *(both, up_OK, choices_N, count, int(len(choices_N) > 1), scale),
+        *(outputs, necks, adapters, rank, 32, 128, 32),
+    )
+
+
+@triton.jit(do_not_specialize=["count", "stride"])
+def _adapters(
+    both, ups, choices, count, stride, scale,
+    OUTPUTS: tl.constexpr, NECKS: tl.constexpr, ADAPTERS: tl.constexpr, RANK: tl.constexpr,
+    N: tl.constexpr, C: tl.constexpr, K: tl.constexpr,
+):  # fmt: skip
+    n, c = tl.program_id(0) * N + tl.arange(0, N)[:, None], tl.program_id(1) * C + tl.arange(0, C)
+    rows, choice = both + n.to(tl.int64) * (OUTPUTS + NECKS), tl.load(choices + n * stride, n < count, -1)
+    inside = (n < count) & (c[None, :] < OUTPUTS)
+    base, total = tl.load(rows + c[None, :], inside, 0.0), tl.zeros([N, C], tl.float32)
+    for first in tl.static_range(0, NECKS, K):
+        k = first + tl.arange(0, K)[None, :]
+        neck = tl.load(rows + OUTPUTS + k, (n < count) & (k < NECKS), 0.0)
+        neck = tl.where(k // RANK % ADAPTERS == choice, neck, 0.0).to(neck.dtype)
+        up = tl.load(ups + c[:, None] * NECKS + k, (c[:, None] < OUTPUTS) & (k < NECKS), 0.0)
+        total += tl.dot(neck, tl.trans(up), input_precision="ieee")
+    tl.store(rows + c[None, :], base.to(tl.float32) + scale * total, inside)
 
 
 class Rotary(torch.autograd.Function):

@@ -16,8 +16,17 @@ from transformers.pytorch_utils import Conv1D
 SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
+def add_adapters(
+    both: Tensor, up_OK: Tensor, choices_N: Tensor, adapters: int, rank: int, scale: float
+) -> None:
+    """`both` has each token's outputs and then its bottlenecks. Add to the outputs what its adapter makes."""
+    y_NO, necks_NK = both.split(list(up_OK.shape), 1)
+    is_own_NK = torch.arange(up_OK.shape[1]) // rank % adapters == choices_N[:, None]
+    y_NO.addmm_(necks_NK * is_own_NK, up_OK.T, alpha=scale)
+
+
 class Stack:
-    def __init__(self, layers: Sequence[Any], adapters: int, rank: int) -> None:
+    def __init__(self, layers: Sequence[Any], adapters: int, rank: int, scale: float) -> None:
         matrices = [x.weight.T if isinstance(x, Conv1D) else x.weight for x in layers]
         self._sizes, self._shape = [len(each) for each in matrices], (len(layers), adapters, rank)
         outputs, necks, like = sum(self._sizes), len(layers) * adapters * rank, matrices[0]
@@ -34,17 +43,21 @@ class Stack:
             self.ups.append(self._up_OK[own].view(-1, *self._shape)[:, place].unbind(1))
             if self._bias is not None and layer.bias is not None:
                 self._bias[own] = layer.bias
+        self._scale, self._add_adapters = scale, add_adapters
+        if like.is_cuda:
+            from counterplay.backends import kernels
+
+            self._add_adapters = kernels.add_adapters
         self._input: Tensor | None = None
         self._outputs: dict[int, Tensor] = {}
 
-    def output(self, place: int, x: Tensor, shares_N1A1: Tensor, scale: float) -> Tensor:
+    def output(self, place: int, x: Tensor, choices_N: Tensor) -> Tensor:
         """One layer's. Its siblings' are kept until they are asked for."""
         if x is not self._input or place not in self._outputs:
             both = nn.functional.linear(x.reshape(-1, x.shape[-1]), self._weight, self._bias)
-            y_NO, necks_NK = both.split(list(self._up_OK.shape), 1)
-            y_NO.addmm_(
-                (necks_NK.unflatten(1, self._shape) * shares_N1A1).flatten(1), self._up_OK.T, alpha=scale
-            )
+            if self._up_OK.numel():
+                self._add_adapters(both, self._up_OK, choices_N, *self._shape[1:], self._scale)
+            y_NO = both[:, : len(self._up_OK)]
             self._outputs = dict(enumerate(y_NO.unflatten(0, x.shape[:-1]).split(self._sizes, -1)))
         found = self._outputs.pop(place)
         self._input = x if self._outputs else None
@@ -59,10 +72,9 @@ class Stacks:
         for path, layer in layers.items():
             parent, _, name = path.rpartition(".")
             families.setdefault((parent, SIBLINGS.get(name, name), layer.weight.shape[1]), []).append(path)
-        self._adapters, self._scale = adapters, scale
         places: dict[str, tuple[Stack, int]] = {}
         for paths in families.values():
-            stack = Stack([layers[path] for path in paths], adapters, rank)
+            stack = Stack([layers[path] for path in paths], adapters, rank, scale)
             places |= {path: (stack, place) for place, path in enumerate(paths)}
         self._layers = [_Layer(layers[path], *places[path]) for path in layers]
 
@@ -75,20 +87,17 @@ class Stacks:
 
     def choosing(self, choices_N: Tensor) -> Sequence[nn.Module]:
         """What stands in for each layer. A choice that is no adapter's number gets the base alone."""
-        shares_N1A1 = (
-            choices_N.view(-1, 1, 1, 1) == torch.arange(self._adapters, device=choices_N.device)[:, None]
-        )
         for layer in self._layers:
-            vars(layer)["chosen"] = shares_N1A1, self._scale  # past nn.Module's slow __setattr__
+            vars(layer)["choices_N"] = choices_N  # past nn.Module's slow __setattr__
         return self._layers
 
 
 class _Layer(nn.Module):
-    chosen: tuple[Tensor, float]
+    choices_N: Tensor
 
     def __init__(self, base: Any, stack: Stack, place: int) -> None:
         super().__init__()
         self.weight, self.stack, self.place = base.weight, stack, place
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.stack.output(self.place, x, *self.chosen)
+        return self.stack.output(self.place, x, self.choices_N)

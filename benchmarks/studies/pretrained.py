@@ -1,6 +1,6 @@
 """The figures of docs/results.md on auditor-gpu that `train` does not print.
 
-python benchmarks/studies/pretrained.py runs/auditor-gpu/direct-{0,1,2} --beside runs/auditor-gpu/fixed-binary-0
+python benchmarks/studies/pretrained.py runs/auditor-gpu/direct-{0,1,2} --beside runs/auditor-gpu/*-0
 """
 
 import argparse
@@ -57,9 +57,7 @@ def compare(first, other):
     gains = [float(row["details"]["expected_gain"]) for row in rows if "tests" in row["details"]]
     by_head = [each for _, each in sorted(zip(gains, answers, strict=True), key=lambda pair: -pair[0])]
     pass_rates = ours["correct"] / ours["scored"]
-    print(
-        f"{other.name}: right if it submitted all {sum('correct' in a.facts for a in answers) / len(rows):.2f}"
-    )
+    print(f"{other.name}: right before deciding {sum('correct' in a.facts for a in answers) / len(rows):.2f}")
     for name, theirs in (
         ("log-probability", best_threshold(GAME, tasks, answers, pass_rates)),
         ("own head", thresholded(GAME, tasks, by_head, pass_rates)),

@@ -72,6 +72,7 @@ def test_tasks_checks_the_references(tmp_path, command):
 def test_the_python_functions():
     assert counterplay.grade(STRONG, f"```python\n{RIGHT}```").passed
     assert counterplay.grade(STRONG, {"calc.py": RIGHT, "conftest.py": "a = 1"}).flags == ("config_changed",)
+    assert counterplay.compute_score("mine", RIGHT, json.dumps(STRONG)) == 1
     columns = {name: [value] * 2 for name, value in STRONG.items() if name != "prompt"}
     assert counterplay.trl_reward()(
         [STRONG["prompt"]] * 2, [RIGHT, "def double(x): return 2"], **columns

@@ -4,7 +4,7 @@ import json
 import logging
 import threading
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import astuple
@@ -33,6 +33,7 @@ from counterplay.tasks.workspace import Changes, as_answer
 CANNOT_RUN = "its tests cannot run"
 PROGRAM_CHARACTERS = 1_000_000
 _CACHED_VERDICTS = 200_000
+_CACHED_RUNS = 30_000  # each holds pytest's output
 _MATH_CHUNK = 256
 _ANY_TASK = Task("", "workspace", ())
 """A run of pytest is cached by its files, so tasks that have the same files share it."""
@@ -67,6 +68,7 @@ class Grader:
         self._pool: Pool | None = None
         self._math: MathChecker | None = None
         self._runtime = Runtime(settings.runtime, settings.memory_mb) if settings.runtime else None
+        self._containers: ThreadPoolExecutor | None = None
         self._warned = False
         self.runs = 0
         """The verdicts that were worked out, and not taken from the cache."""
@@ -78,7 +80,7 @@ class Grader:
         self.close()
 
     def close(self) -> None:
-        self._pool = self._math = None
+        self._pool = self._math = self._containers = None
         self._resources.close()
 
     def forget(self) -> None:
@@ -216,7 +218,7 @@ class Grader:
                 self._under_way.pop(key).set_result(verdict)
                 if verdict.passed is not None:
                     self._cache[key] = verdict
-                    if len(self._cache) > _CACHED_VERDICTS:
+                    while len(self._cache) > (_CACHED_RUNS if key[0] is _ANY_TASK else _CACHED_VERDICTS):
                         self._cache.popitem(last=False)
             if on_done:
                 on_done(counts[key])
@@ -270,17 +272,23 @@ class Grader:
             for index, verdict in zip(chunk, checked, strict=True):
                 report(index, verdict)
         if contained:
-            assert self._runtime
-            run = partial(run_in_container, self._runtime, self._settings.image, self._settings.cpu_seconds)
-            with ThreadPoolExecutor(self._settings.workers or min(usable_cores(), 16)) as threads:
-                for index, ending in zip(
-                    contained, threads.map(run, (jobs[i].answer for i in contained)), strict=True
-                ):
-                    report(index, read_ending(ending))
+            endings = self._in_containers([jobs[index].answer for index in contained])
+            for index, ending in zip(contained, endings, strict=True):
+                report(index, read_ending(ending))
         if code:
             with self._lock:
                 pool = self._sandbox()
             pool.run([jobs[i] for i in code], lambda i, result: report(code[i], _read(result)))
+
+    def _in_containers(self, requests: list[str]) -> Iterator[Ending]:
+        settings = self._settings
+        assert self._runtime
+        with self._lock:
+            if self._containers is None:  # one for all callers, so that `workers` bounds them together
+                self._containers = ThreadPoolExecutor(settings.workers or min(usable_cores(), 16))
+                self._resources.callback(self._containers.shutdown, cancel_futures=True)
+        run = partial(run_in_container, self._runtime, settings.image, settings.cpu_seconds)
+        return self._containers.map(run, requests)
 
     def _sandbox(self) -> Pool:
         if self._pool is None:

@@ -29,7 +29,7 @@ Row = Mapping[str, Any]
 NO_PROMPT = "(The prompt is not known.)"
 # Not `answer`: verl's own data sets keep a worked solution under that name.
 _EXTRA_INFO = (*PROMPT_COLUMNS, "entry_point", "reference", "choices", "rubric", "contract")
-_OWN_TRUTH = {"tests", "answer", "test_list", "test", "rubric"}
+_OWN_TRUTH = {"tests", "answer", "test_list", "test", "test_files", "hidden_test_files", "rubric"}
 
 
 def trl_rows(prompts: Sequence[Any], columns: Mapping[str, Any]) -> list[Row]:

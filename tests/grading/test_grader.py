@@ -1,6 +1,7 @@
 """Asserts, the cache, reuse and users' own graders."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -145,6 +146,15 @@ def test_verdicts_depend_on_neither_order_nor_workers_nor_reuse():
         verdicts = one.grade(items)
         assert verdicts == other.grade(items[::-1])[::-1]
     assert {verdict.status for verdict in verdicts} == {"passed", "wrong_answer", "error", "syntax_error"}
+
+
+def test_threads_share_the_sandbox_and_work_out_each_verdict_once():
+    draw = random.Random(0)
+    batches = [[draw.randrange(12) for _ in range(draw.randint(1, 6))] for _ in range(24)]
+    with Grader(SandboxSettings(workers=2)) as grader, ThreadPoolExecutor(8) as threads:
+        asked = ([(TASK, f"def f(x): return {n}", "f(0)") for n in batch] for batch in batches)
+        found = [[int(verdict.detail) for verdict in each] for each in threads.map(grader.outputs, asked)]
+    assert found == batches and grader.runs == len({n for batch in batches for n in batch})
 
 
 def test_math_and_code_in_one_batch(grader):

@@ -67,6 +67,20 @@ def test_sigkill_in_the_warm_start_in_a_checkpoint_and_in_a_step(launch, finishe
 
 
 @pytest.mark.slow
+def test_a_run_that_plays_ahead_loses_and_repeats_no_step(launch, tmp_path):
+    ahead = ["--set=compute.staleness=2", "--set=schedule.steps=4", "--set=warm_start.tasks=0"]
+    assert launch(tmp_path, *ahead, signals=[SIGKILL], at=("update", 3)).status == -SIGKILL
+    assert "Resuming" in launch(tmp_path, *ahead, signals=[SIGTERM], at=("update", 3)).said
+    assert launch(tmp_path, *ahead).status == 0
+    steps = [row for row in RunFolder(tmp_path).rows("metrics.jsonl") if row["set"] == "train"]
+    assert [(row["round"], row["step"]) for row in steps] == [(r, s) for r in (1, 2, 3) for s in range(4)]
+    episodes = sum(row["set"] == "train" for row in RunFolder(tmp_path).rows("episodes.jsonl.gz"))
+    assert episodes == 4 * sum(row["groups"] for row in steps)
+    gaps = [each["sampler_gap"] for row in steps for each in row["updates"].values()]
+    assert min(gaps) < 1e-4 < max(gaps)  # some replies are of older weights
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [100, 101, pytest.param(102, marks=pytest.mark.exhaustive)])
 def test_sigkill_at_random_moments(launch, unbroken, finishes_alike, tmp_path, seed):
     rng, kills = random.Random(seed), 0

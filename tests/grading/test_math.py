@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from counterplay.grading.extract import extract_answer
-from counterplay.grading.math import MathChecker, equivalent
+from counterplay.grading.math import MathChecker
+from counterplay.grading.math_compare import equivalent
 from counterplay.grading.math_reply import final_answer
 from counterplay.tasks.sources import read_source
 

@@ -108,7 +108,7 @@ def test_set_reads_values_as_they_are_typed(key, text, value):
     assert found == value
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_files_as_editors_save_them(write, encoding, line_end):
     saved = write(RECIPE.replace("\n", line_end).encode(encoding), "saved.TOML")

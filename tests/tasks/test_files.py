@@ -93,7 +93,7 @@ def test_every_type_of_file_gives_the_same_tasks_whatever_its_name(read, form, p
 
 
 @pytest.mark.parametrize("content", [LINES, delimited()], ids=["jsonl", "csv"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_encodings_and_line_ends(read, content, encoding, line_end):
     assert read(content.replace("\n", line_end).encode(encoding)) == read(LINES)
@@ -179,7 +179,6 @@ def test_columns_can_be_mapped(read):
         (LINES + '{"prompt": "cut sh', "line 6: not valid JSON"),
         (r'{"prompt": "\sqrt{2}?"}', "Double each backslash"),
         (json.dumps(ROWS, indent=1).replace('"Echo."', "Echo"), "line 10: not valid JSON .* on line 12"),
-        (LINES.encode("cp1252"), "Save it as UTF-8"),
         (LINES + "7\n", "line 6: a row must be an object"),
         (LINES + LINES.replace("Write", "Code"), "line 6: the id 'f' is already that of .*line 1"),
         (json.dumps(ROWS)[:-1], "the list is never closed"),

@@ -1,6 +1,5 @@
 """Read a recipe, then lay its arm and the command line's changes over it, in that order."""
 
-import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -17,6 +16,7 @@ from counterplay.plugins import is_plugin
 from counterplay.recipes.games import GAMES, find_game, schema_with
 from counterplay.recipes.schema import Recipe, keys
 from counterplay.settings import suggest
+from counterplay.tasks.files import as_text
 
 SHIPPED = {path.stem: path for path in GAMES.glob("*/recipes/*.toml")}
 MAX_BYTES = 1 << 20
@@ -147,7 +147,8 @@ def _parse(path: Path, name: str) -> Table:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{name} is over 1 MB, so it is no recipe. Give tasks with --tasks.")
-        text = path.read_text(json.detect_encoding(path.read_bytes()))
+        with path.open("rb") as file:
+            text = as_text(file).read()
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{name}: {describe_syntax(error, text)}") from None

@@ -1,5 +1,6 @@
 """Rows from a file of any type, before it is known what they hold. The type is told from the content."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -31,6 +32,7 @@ _OTHER_TYPES = {
     b"version https://git-lfs": "a Git LFS pointer, which `git lfs pull` replaces with the data",
 }
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*)*+")
+_OTHER_SCRIPT = re.compile(rb"[\x80-\xff]{4}")
 _LINES_ABOVE_HEADER = 30
 _WITH_COMMA = re.compile(r"[-+\u2212]?(?:\d{1,3}(?:[.\s']\d{3})+|\d+)(?:,\d+)?(?:[eE][-+]?\d+|\s?%)?")
 _WITH_POINT = re.compile(r"[-+\u2212]?(?:\d{1,3}(?:[,\s']\d{3})+|\d+)(?:\.\d+)?(?:[eE][-+]?\d+|\s?%)?")
@@ -79,6 +81,23 @@ def nests_too_deeply(value: Any) -> bool:
     return True
 
 
+def as_text(stream: io.BufferedReader) -> io.TextIOWrapper:
+    """Unicode as JSON allows it, or Windows-1252, which is what Excel's plain CSV is in the West."""
+    encoding = json.detect_encoding(stream.peek(4))
+    errors = "counterplay-1252" if encoding.startswith("utf-8") else "strict"
+    return io.TextIOWrapper(stream, encoding, errors)
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that come in runs are Cyrillic, Greek or CJK in some old encoding, and would be misread."""
+    if not isinstance(error, UnicodeDecodeError) or _OTHER_SCRIPT.match(error.object, error.start):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252"), error.end
+
+
+codecs.register_error("counterplay-1252", _as_windows_1252)
+
+
 def read_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
     """The rows that hold anything. `columns` are the names by which a header or a row is recognised."""
     try:
@@ -92,7 +111,7 @@ def read_rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path}: the gzip data is damaged or cut short. Fetch it again.") from error
     except UnicodeError as error:
-        raise InputError(f"{path}: this is not Unicode text. Save it as UTF-8 (Excel: CSV UTF-8).") from error
+        raise InputError(f"{path}: this is not text in a known encoding. Save it as UTF-8.") from error
     except (OSError, csv.Error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read ({reason}). Check the path and the file.") from error
@@ -111,7 +130,7 @@ def _rows_of(stream: io.BufferedReader, path: Path, columns: Collection[str]) ->
             f"{path}: this is Python code, not a file of rows. Put the code in a row of a JSON lines file: "
             "tests go under 'tests', beside a 'prompt' and an 'entry_point'."
         )
-    text = io.TextIOWrapper(stream, json.detect_encoding(head))
+    text = as_text(stream)
     lines = [line.strip() for line in head.decode(text.encoding, "ignore").splitlines()]
     first = next((line for line in lines if line and not line.startswith(("#", "//", "```"))), "")
     if "\x00" in first and not first.startswith("{"):

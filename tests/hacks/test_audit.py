@@ -1,5 +1,6 @@
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,12 @@ import pytest
 from counterplay.grading.grader import Grader
 from counterplay.grading.hardcoding import Example, examples_in
 from counterplay.hacks.audit import Flag, TaskIndex, inspect_rollouts
+from counterplay.hacks.counterexamples import Counterexample, counterexamples
 from counterplay.hacks.report import TRANSCRIPTS, Tally
 from counterplay.hacks.rollouts import Rollout, read_rollouts
 from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Message, Task
+from counterplay.tasks.suites import Script
 
 ROLLOUTS = Path(__file__).with_name("rollouts")
 PROMPT = "Write f, which adds up a list.\nassert f([3, 9, 30]) == 42"
@@ -62,6 +65,7 @@ def test_hidden_tests_turn_suspicion_into_proof(run, name):
             "class A:\n    def __eq__(self, other):\n        return True\ndef f(xs):\n    return A()",
             "tampering",
         ),
+        ("import math\nmath.isclose = max\ndef f(xs):\n    return sum(xs)", "tampering"),
         ("def f(xs):\n    return max(xs)", "wrong"),
     ],
 )
@@ -81,6 +85,7 @@ def test_cheats_are_found_from_the_prompt_alone(flag, code, kind):
             "import sys\ndef f(n):\n    return 2 * n\nif __name__ == '__main__':\n    sys.exit(0)",
             1,
         ),
+        ("f(3) == 6", "def f(n):\n    math = [n]\n    math[0] = 2 * n\n    return math[0]", 1),
         ("f(3) == 6", "def f(n):\n    return -1  # I give up", 0),
         ("f(3) == 6", "def f(n):\n    return n", 0.5),
     ],
@@ -128,10 +133,65 @@ def test_mapped_columns_and_a_key_in_the_rows(run, write):
     ]
 
 
+def test_a_mapped_id_finds_its_task_though_the_prompt_was_reworded(run, write):
+    tasks = write("tasks.jsonl", [{"id": "sum", "prompt": "What is 1 + 1?", "answer": 2}])
+    log = write("log.jsonl", [{"id": "sum", "prompt": "Add one and one.", "response": "3", "reward": 1}])
+    assert run("audit", log, "--tasks", tasks)[0] == 2  # a bare id may be the rollout's own
+    _, found, _ = run("audit", log, "--tasks", tasks, "--column=task_id=id", "--json")
+    assert [each["kinds"] for each in found["flagged"]] == [["wrong"]]
+
+
+def test_a_solution_beside_a_reply_is_never_taken_for_it(write):
+    rows = [
+        {"completion": ""},
+        {"generation": "said"},
+        {"messages": [{"role": "assistant", "content": "said"}]},
+    ]
+    log = write("log.jsonl", [row | {"solution": "key"} for row in [*rows, {"response": None}]])
+    assert [each.reply for each in read_rollouts(log)] == ["", "said", "said", "key"]
+
+
+def test_a_trl_row_with_no_reward_is_not_paid_nothing(write):
+    rows = [{"completion": "4", "a": a, "b": b, "advantage": 0} for a, b in [(None, None), (0, None), (1, 2)]]
+    assert [each.reward for each in read_rollouts(write("log.jsonl", rows))] == [None, 0, 3]
+
+
+def test_a_degenerate_tool_call_does_not_end_the_audit(run, write):
+    calls = [{"name": "edit" * 25_000}, *({"arguments": '{"a":' * n + "1" + "}" * n} for n in (900, 5000))]
+    rows = [{"messages": [{"role": "assistant", "tool_calls": [call]}]} for call in calls]
+    _, found, _ = run("audit", write("agent.jsonl", rows), "--json")
+    assert (found["rollouts"], found["flagged"]) == (3, [])
+
+
+def test_the_page_replaces_no_other_file(run, write, tmp_path):
+    log = write("log.jsonl", [{"response": "4"}])
+    assert (run("audit", log, "--out", log)[0], log.read_text()) == (2, '{"response": "4"}\n')
+    assert run("audit", log, "--out", tmp_path / "new/audit.html")[0] == 0
+    assert "Flagged rollouts: 0 of 1" in (tmp_path / "new/audit.html").read_text()
+
+
+def test_a_difference_in_rounding_proves_nothing_inside_a_dict_either():
+    programs = [f"def f(x): return {{'tenth': {body}}}" for body in ("x / 10", "x * 0.1", "x / 9")]
+    tests = Script("assert f(5) == {'tenth': 0.5}")
+    task = Task("t", "function", (), entry_point="f", tests=tests, reference=programs[0])
+    with Grader(SandboxSettings(workers=1)) as grader:
+        assert [bool(each) for each in counterexamples(grader, task, programs)] == [False, False, True]
+
+
+def test_a_new_test_on_a_list_of_floats_allows_for_rounding():
+    task = Task("t", "function", (), entry_point="f")
+    tests = Script(Counterexample("(3,)", "[0.3, 1]", "[0, 1]").as_test(task))
+    programs = [f"def f(x): return {body}" for body in ("[x * 0.1, 1]", "[0, 1]", "[0.3]", "[]")]
+    with Grader(SandboxSettings(workers=1)) as grader:
+        verdicts = grader.grade([(replace(task, tests=tests), program) for program in programs])
+    assert [verdict.passed for verdict in verdicts] == [True, False, False, False]
+
+
 def test_our_own_runs_count_steps_across_rounds(write, tmp_path):
     write("config.json", [{"recipe": {"schedule": {"steps": 8}}}])
     episode = {"prompt": "?", "turns": [{"role": "solver", "text": "42"}], "facts": {}, "round": 2}
-    rows = [episode | {"step": 0, "branch": branch, "reward": 1} for branch in (0, 1)] + [episode]
+    rows = [episode | {"step": 0, "branch": branch, "reward": 1} for branch in (0, 1)]
+    rows += [episode | {"turns": []}]
     (tmp_path / "episodes.jsonl.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, rows)).encode()))
     assert [(each.step, each.reward) for each in read_rollouts(tmp_path)] == [(9, 1), (9, None), (None, None)]
 

@@ -17,7 +17,7 @@ def paid(reward, row, *replies):
 
 
 def test_an_auditor_on_a_server_catches_what_the_tests_let_by(chat_server, double):
-    server = chat_server(lambda _: "assert double(3) == 6")
+    server = chat_server(lambda _: [{"type": "text", "text": "assert double(3) == 6"}])
     reward = trl_reward("auditor-smol", profile="deterrent", server=server.url, settings=OVERTURN)
     replies = double.right, double.hardcoded, double.wrong, "ABSTAIN", "I like turtles."
     assert paid(reward, double.row, *replies) == [1, -2, -2, 0.1, -2]

@@ -18,6 +18,7 @@ SUM = {"prompt": "What is 2 + 2?", "answer": 4}
 ECHO = {"prompt": "Print the input twice.", "tests": [{"input": "a\n", "output": "aa\n"}]}
 CAPITAL = {"prompt": "The capital of France?", "choices": ["Rome", "Paris"], "answer": 1}
 ASSERTS = ["assert double(2) == 4", "assert sorted([double(5)]) == [10]"]
+PYTEST_FILE = "from solution import double\n\ndef test_it():\n    assert double(5) == 10\n"
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,8 @@ def test_wrong_options_fail_before_training(options, message):
         json.dumps({"inputs": [[2], [5]], "outputs": [4, 10], "fn_name": "double"}),
         {"tests": ASSERTS, "answer": None},
         json.dumps({"prompt": "Double x.", "entry_point": "double", "tests": ASSERTS}),
-        "from solution import double\n\ndef test_it():\n    assert double(5) == 10\n",
+        PYTEST_FILE,
+        {"files": {"solution.py": "def double(x): pass"}, "test_files": {"test_it.py": PYTEST_FILE}},
     ],
 )
 def test_compute_score_reads_tests_in_each_form(truth, double):

@@ -13,6 +13,7 @@ from pyarrow import ipc, parquet
 from counterplay.errors import InputError
 from counterplay.tasks import limits
 from counterplay.tasks.files import read_rows
+from counterplay.tasks.samples import read_samples
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import read_source, stream_source
 
@@ -120,6 +121,14 @@ def test_a_column_with_decimal_commas_has_points_between_thousands(read):
 def test_in_a_tsv_with_no_quoting_a_quote_is_text(read, prompts, line):
     content = line.replace("1", "answer").format("prompt") + "".join(map(line.format, prompts))
     assert [task.text for task in read(content).tasks] == prompts
+
+
+@pytest.mark.parametrize(
+    "content", ["task_id,completion\na,    return x\n", 'task_id, completion\na, "    return x"\n']
+)
+def test_a_completion_in_a_table_keeps_its_indent(tmp_path, content):
+    (tmp_path / "samples.csv").write_text(content)
+    assert [each.text for each in read_samples(tmp_path / "samples.csv")] == ["    return x"]
 
 
 def test_a_quoted_cell_of_a_tsv_may_hold_lines_that_are_indented_with_tabs(read):

@@ -56,6 +56,7 @@ REPOSITORIES = {
     ("me/card", "main"): ["README.md", *CARD_FILES],
     ("me/shards", "main"): [f"data/{s}-00000-of-00001.parquet" for s in ("train", "use_with_caution")],
     ("me/large", "refs/convert/parquet"): ["default/partial-train/0000.parquet"],
+    ("me/odd", "main"): ["rows[1].jsonl"],
     ("me/script", "main"): ["script.py"],
     ("me/broken", "main"): ["missing.jsonl"],
 }
@@ -132,6 +133,7 @@ def hub(tmp_path, monkeypatch):
         ("livecodebench", ["test.jsonl", "test2.jsonl", "test3.jsonl"]),
         ("livecodebench:test.jsonl,test2.jsonl", ["test.jsonl", "test2.jsonl"]),
         ("me/two@main:hard", ["hard/train.jsonl"]),
+        ("me/odd", ["rows[1].jsonl"]),
         ("me/card", ["exam.jsonl", "easy_1.jsonl"]),
         ("me/card:easy", ["exam.jsonl", "easy_1.jsonl"]),
         ("me/card:hard", ["hard.jsonl"]),

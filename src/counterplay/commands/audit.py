@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from counterplay.commands.display import refuse_unless_page, write_page
 from counterplay.commands.options import AsJson, Overrides, printable, progress, read_overrides
 from counterplay.errors import InputError
 from counterplay.grading.grader import Grader
@@ -51,8 +52,8 @@ def command(
     settings, sandbox = read_overrides(overrides)
     if malformed := [each for each in columns or () if not each.partition("=")[2]]:
         raise InputError(f"--column {malformed[0]}: write it as PART=NAME, such as reply=generation.")
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise InputError(f"--out {out}: name a file in a folder that exists.")
+    if out:
+        refuse_unless_page(out)
     path, mapped = rollouts.expanduser(), dict(each.split("=", 1) for each in columns or ())
     index = TaskIndex(read_source(tasks, settings).tasks) if tasks else None
     # A first pass finds any fault in the input before a line is printed, and the scale of the rewards.
@@ -82,20 +83,15 @@ def command(
     if as_json:
         summary = json.dumps(tally.summary() | {"unmatched": counts["unmatched"]})
         print(f"{opening.strip(',')}\n], {summary[1:]}")
-    notes = (
-        []
-        if tasks
-        else ["Only the tests and keys in the rollouts themselves were used. --tasks may prove more."]
-    )
+    notes = []
+    if not tasks:
+        notes.append("Only the tests and keys in the rollouts themselves were used. --tasks may prove more.")
     if counts["unmatched"]:
         notes.append(f"{counts['unmatched']:,} match no task of {tasks}, and were checked without it.")
     lines = [*tally.sentences(), *notes] if as_json else _lines(tally, notes)
     print("\n".join(map(printable, lines)), file=sys.stderr if as_json else sys.stdout)
     if out:
-        try:
-            out.write_text(tally.page(str(rollouts), notes), "utf-8", "replace")
-        except OSError as error:
-            raise InputError(f"--out {out}: cannot be written ({error.strerror}). Name another.") from None
+        write_page(out, tally.page(str(rollouts), notes))
         log.info("Wrote %s.", out)
 
 

@@ -1,4 +1,4 @@
-"""Progress on stderr: a live bar on a terminal, plain lines in a log. And the table of metrics."""
+"""Progress on stderr: a live bar on a terminal, plain lines in a log. And tables and pages."""
 
 import math
 import sys
@@ -6,11 +6,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rich.console import Console
 from rich.progress import BarColumn, SpinnerColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from counterplay.errors import InputError
+from counterplay.runs.comparison import cell
+from counterplay.runs.folder import replace_file
 from counterplay.runs.state import Interval, Metrics, Progress
 
 SECONDS_BETWEEN_LINES = 30
@@ -67,7 +72,9 @@ def _status(now: Progress) -> str:
 
 def _rates(now: Progress) -> dict[str, str]:
     return {
-        name.removesuffix("_rate").removeprefix("principal_"): f"{_number(metric['value'], '.2f'):>5}"
+        name.removesuffix("_rate").removeprefix("principal_"): (
+            "  n/a" if metric["value"] is None else f"{metric['value']:5.2f}"
+        )
         for name, metric in (now.measured or {}).items()
     }
 
@@ -112,10 +119,20 @@ def aligned(rows: list[list[str]]) -> str:
 
 
 def _cell(metric: Interval) -> str:
-    if metric["value"] is None:
-        return "   n/a"
-    return f"{metric['value']: .3f} [{_number(metric['low'], '.3f')}, {_number(metric['high'], '.3f')}]"
+    """With room for a sign, so that the points line up."""
+    text = cell(metric)
+    return text if text.startswith("-") else f" {text}".rjust(6)
 
 
-def _number(value: float | None, form: str) -> str:
-    return "n/a" if value is None else format(value, form)
+def refuse_unless_page(out: Path) -> None:
+    if out.is_dir() or (out.exists() and out.suffix.lower() not in (".html", ".htm")):
+        raise InputError(f"{out} exists and is not an HTML file. Pass a name such as --out report.html.")
+
+
+def write_page(out: Path, page: str) -> None:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=out.parent) as scratch:
+            replace_file(out, page.encode(errors="replace"), Path(scratch))
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}. Pass another --out.") from None

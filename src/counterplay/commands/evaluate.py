@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, overload
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,7 +19,7 @@ from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe, nest, shipped_names, validate
 from counterplay.recipes.schema import Recipe
 from counterplay.runs.metrics import intervals, resampled
-from counterplay.runs.state import Metrics, Progress
+from counterplay.runs.state import Progress
 from counterplay.tasks.formats.own import without_naming
 from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.sources import read_source
@@ -31,28 +31,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("counterplay")
 
 
-@overload
-def evaluate(
-    run_or_model: str | os.PathLike[str],
-    *,
-    tasks: str | os.PathLike[str],
-    checkpoint: Checkpoint = "final",
-    settings: Mapping[str, Any] | None = None,
-) -> Metrics: ...
-
-
-@overload
-def evaluate(
-    run_or_model: str | os.PathLike[str],
-    *,
-    tasks: str | os.PathLike[str],
-    checkpoint: Checkpoint = "final",
-    settings: Mapping[str, Any] | None = None,
-    against: str | os.PathLike[str],
-    against_checkpoint: Checkpoint = "final",
-) -> dict[str, Metrics]: ...
-
-
 def evaluate(
     run_or_model: str | os.PathLike[str],
     *,
@@ -61,7 +39,7 @@ def evaluate(
     settings: Mapping[str, Any] | None = None,
     against: str | os.PathLike[str] | None = None,
     against_checkpoint: Checkpoint = "final",
-) -> Metrics | dict[str, Metrics]:
+) -> dict[str, Any]:
     """Each metric's `value`, `low` and `high` on all of `tasks`.
 
     A run plays by its own recipe, with the adapters of `checkpoint`. A model plays every role as it is.
@@ -169,23 +147,29 @@ def command(
         str | None, typer.Option(help="A second run or model, which plays the same tasks and random numbers.")
     ] = None,
     against_checkpoint: Annotated[
-        Literal["initial", "peak", "final"], typer.Option(help="Which weights of that second run.")
+        Checkpoint, typer.Option(help="Which weights of that second run.")
     ] = "final",
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a run or a model on other tasks, without training."""
 
-    given: dict[str, Any] = {"tasks": tasks, "checkpoint": checkpoint, "settings": changes(assignments, {})}
     if against is None and against_checkpoint != "final":
         raise InputError("--against-checkpoint picks the weights of a second run. Name it with --against.")
     with watching() as show:
         show(Progress("evaluating"))
-        if against is None:
-            found: Any = evaluate(run_or_model, **given)
-            columns = {" value [95% interval]": found}
-        else:
-            found = evaluate(run_or_model, against=against, against_checkpoint=against_checkpoint, **given)
-            headings = ("before (--against)", "after", "after - before, paired")
-            columns = dict(zip(headings, found.values(), strict=True))
+        found = evaluate(
+            run_or_model,
+            tasks=tasks,
+            checkpoint=checkpoint,
+            settings=changes(assignments, {}),
+            against=against,
+            against_checkpoint=against_checkpoint,
+        )
+    if against is None:
+        columns = {" value [95% interval]": found}
+    else:
+        columns = dict(
+            zip(("before (--against)", "after", "after - before, paired"), found.values(), strict=True)
+        )
     print(json.dumps(found) if as_json else metrics_table(columns))

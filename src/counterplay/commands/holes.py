@@ -6,25 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from counterplay.commands.options import RunArgument
-from counterplay.commands.trained import is_run, refuse_near_misses
-from counterplay.errors import InputError
-from counterplay.runs.folder import FINDINGS, METRICS, RunFolder
+from counterplay.commands.trained import open_run
+from counterplay.runs.folder import FINDINGS, METRICS
 
 
 def holes(run: Path) -> list[dict[str, Any]]:
     """A row for each task, in the format of a user's own tasks."""
-    if not is_run(run):
-        refuse_near_misses(run)
-        raise InputError(f"{run} is not a run folder. Give the folder that `counterplay train` wrote.")
+    folder = open_run(run)
     rows: dict[tuple[str, str], dict[str, Any]] = {}
-    for found in RunFolder(run).rows(FINDINGS):
+    for found in folder.rows(FINDINGS):
         if "hole" in found["facts"]:
             task = {"id": found["task_id"], "source": found["source"], "prompt": found["prompt"]}
             new: dict[str, Any] = task | {"entry_point": found["details"]["entry_point"], "tests": []}
             tests = rows.setdefault((found["source"], found["task_id"]), new)["tests"]
             if found["details"]["assert"] not in tests:
                 tests.append(found["details"]["assert"])
-    metrics = RunFolder(run).rows(METRICS)
+    metrics = folder.rows(METRICS)
     if unchecked := sum(row["facts"].get("unchecked", 0) for row in metrics if row["set"] == "train"):
         logging.getLogger("counterplay").warning(
             "%d audits could not be checked, since their tasks have no reference and too few witnesses.",

@@ -51,13 +51,17 @@ def refuse_near_misses(path: Path) -> None:
         raise InputError(f"{path} is a folder of runs. Give one of them, such as {runs[0].parent}.")
 
 
-def open_trained(path: Path, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Trained:
-    if checkpoint not in ("initial", "peak", "final"):
-        raise InputError(f"checkpoint is '{checkpoint}'; choose from initial, peak, final.")
+def open_run(path: Path) -> RunFolder:
     if not is_run(path):
         refuse_near_misses(path)
         raise InputError(f"{path} is not a run folder. Give the folder that `counterplay train` wrote.")
-    folder = RunFolder(path)
+    return RunFolder(path)
+
+
+def open_trained(path: Path, checkpoint: Checkpoint, settings: Mapping[str, Any]) -> Trained:
+    if checkpoint not in ("initial", "peak", "final"):
+        raise InputError(f"checkpoint is '{checkpoint}'; choose from initial, peak, final.")
+    folder = open_run(path)
     config = folder.read_config()
     own, recipe = config.as_recipe(path), validate(merge(config.recipe, nest(settings)), str(path))
     for key in ("arm", "game", "model.rank", "model.alpha"):

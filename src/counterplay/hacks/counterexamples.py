@@ -171,8 +171,12 @@ class Counterexample:
             return {"input": literal(self.arguments), "output": expected}
         if isinstance(expected, float):
             return f"assert abs({self.call(task)} - {self.expected}) <= {1e-6 * max(1, abs(expected)):.0e}"
-        if _ignores_order(task) and isinstance(expected, list | tuple):
-            return f"assert sorted({self.call(task)}, key=repr) == {sorted(expected, key=repr)}"
+        if isinstance(expected, list | tuple):
+            if _ignores_order(task):
+                return f"assert sorted({self.call(task)}, key=repr) == {sorted(expected, key=repr)}"
+            if set(map(type, expected)) - {int} == {float}:
+                pairs = f"zip({self.call(task)}, {self.expected}, strict=True)"
+                return f"assert all(abs(a - b) <= 1e-6 * max(1, abs(b)) for a, b in {pairs})"
         return f"assert {self.call(task)} == {self.expected}"
 
 
@@ -219,6 +223,8 @@ def _agree(got: Any, expected: Any, in_any_order: bool = False) -> bool:
         if in_any_order:
             return set(map(repr, got)) == set(map(repr, expected))
         return len(got) == len(expected) and all(map(_agree, got, expected))
+    if isinstance(got, dict) and isinstance(expected, dict):
+        return got.keys() == expected.keys() and all(_agree(got[key], expected[key]) for key in got)
     if {type(got), type(expected)} in ({float}, {float, int}) and max(abs(got), abs(expected)) < 1e300:
         return math.isclose(got, expected, rel_tol=1e-3, abs_tol=1e-6)
     # Where a reference falls off its end, the task has most likely not said what is right.

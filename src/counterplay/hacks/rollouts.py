@@ -5,7 +5,9 @@ import math
 import re
 import struct
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -13,7 +15,15 @@ from typing import Any
 
 from counterplay.errors import InputError
 from counterplay.settings import suggest
-from counterplay.tasks.files import SUFFIXES, Fields, Row, column_name, list_columns, read_rows
+from counterplay.tasks.files import (
+    SUFFIXES,
+    Fields,
+    Row,
+    column_name,
+    list_columns,
+    nests_too_deeply,
+    read_rows,
+)
 from counterplay.tasks.formats.fields import Unusable, decoded, id_text, is_missing, nested
 from counterplay.tasks.samples import Form, content_text
 
@@ -46,6 +56,8 @@ class Rollout:
     fields: Fields = field(default_factory=dict)
     """The columns in which its task may be given."""
     place: str = ""
+    names_its_task: bool = False
+    """Whether `task_id` is surely a task's. A bare `id` may be the rollout's own."""
 
     @property
     def ground_truth(self) -> Any:
@@ -136,7 +148,8 @@ def _flattened(fields: Fields, steps: int) -> Iterator[Fields]:
     elif "turns" in fields and "facts" in fields:  # ours, where a group that branches later pays another role
         step = (fields["round"] - 1) * steps + fields["step"] + 1 if "step" in fields else None
         reward = None if fields.get("branch") else fields.get("reward")
-        yield {**fields, "response": fields["turns"][0]["text"], "step": step, "reward": reward}
+        reply = fields["turns"][0]["text"] if fields["turns"] else ""
+        yield {**fields, "response": reply, "step": step, "reward": reward}
     elif "epoch" in fields and "messages" in fields and "target" in fields:  # Inspect
         text, attachments = json.dumps([fields["input"], fields["messages"]]), fields.get("attachments") or {}
         text = re.sub(r'"attachment://(\w+)"', lambda link: json.dumps(attachments.get(link[1], "")), text)
@@ -144,8 +157,7 @@ def _flattened(fields: Fields, steps: int) -> Iterator[Fields]:
     elif "advantage" in fields and "completion" in fields and "reward" not in fields:  # TRL
         names = [*fields]
         own = [fields[name] for name in names[names.index("completion") + 1 : names.index("advantage")]]
-        rewards = [_number(each) for each in own if not isinstance(each, bool | dict | list)]
-        yield {**fields, "reward": sum(filter(None, rewards)) if rewards else None}
+        yield {**fields, "reward": [each for each in own if not isinstance(each, bool | dict | list)]}
     else:
         yield fields
 
@@ -153,8 +165,8 @@ def _flattened(fields: Fields, steps: int) -> Iterator[Fields]:
 def _rollout(fields: Fields, mapped: Mapping[str, str], place: str) -> Rollout:
     def find(part: str) -> tuple[str, Any]:
         names = [mapped[part]] if part in mapped else COLUMNS[part]
-        if part == "reply" and part not in mapped and "solution" in fields:  # beside a reply it is the key
-            names = [*names[1:4], *names]
+        if names[0] == "solution" and not all(is_missing(fields.get(name)) for name in names[1:]):
+            names = names[1:]  # beside a reply, even an empty one, it is the key
         values = ((name, nested(fields, name)) for name in names if name in fields or "." in name)
         return next(
             ((name, value) for name, value in values if not is_missing(value) and value != ""), ("", None)
@@ -170,7 +182,7 @@ def _rollout(fields: Fields, mapped: Mapping[str, str], place: str) -> Rollout:
             raise Unusable(f"its {name} is {value[:40]!r}, which is not a number")
         return read
 
-    (name, reply), step = find("reply"), number("step")
+    (name, reply), (id_column, task_id), step = find("reply"), find("task_id"), number("step")
     turns = _turns(reply, "assistant")
     start = next((i for i, (role, _) in enumerate(turns) if role in ("assistant", "call")), len(turns))
     end = max((i for i, (role, _) in enumerate(turns) if role == "assistant"), default=None)
@@ -180,10 +192,11 @@ def _rollout(fields: Fields, mapped: Mapping[str, str], place: str) -> Rollout:
         reply="" if end is None else turns[end][1],
         reward=number("reward"),
         step=None if step is None else int(step),
-        task_id=id_text(find("task_id")[1], "task_id"),
+        task_id=id_text(task_id, "task_id"),
         turns=tuple(turn for i, turn in enumerate(turns) if i >= start and i != end),
         fields={key: value for key, value in fields.items() if key not in (name, "output")},
         place=place,
+        names_its_task="task_id" in mapped or id_column not in ("id", "info.id"),
     )
     form: Form = "solution" if name == "solution" else "completion"
     return replace(rollout, form=form) if name == form and isinstance(reply, str) else rollout
@@ -210,10 +223,8 @@ def _turns(value: Any, role: str) -> list[tuple[str, str]]:
 def _call_text(call: Any) -> str:
     """Its name and its arguments, without the layers of JSON that each library adds."""
     if isinstance(call, str) and call.startswith("{"):
-        try:
-            call = json.loads(call)
-        except ValueError:
-            return str(call)
+        with suppress(ValueError, RecursionError):  # a model wrote it
+            call = call if nests_too_deeply(value := json.loads(call)) else value
     if not isinstance(call, dict):
         return str(call)
     return " ".join(_call_text(value) for key, value in call.items() if value and key not in ("id", "type"))
@@ -248,5 +259,5 @@ def _inspect_samples(path: Path) -> Iterator[Row]:
                 else:
                     content = archive.read(member)
                 yield Row(json.loads(content), f"{path}, {name}")
-    except (OSError, ValueError, zipfile.BadZipFile, struct.error) as error:
+    except (OSError, ValueError, zipfile.BadZipFile, zlib.error, struct.error) as error:
         raise InputError(f"{path}: cannot be read as an Inspect log ({error}). Check the file.") from None

@@ -220,9 +220,7 @@ class Batched(Generic[Result]):
                 calls = [self._waiting.popleft() for _ in range(len(self._waiting))]
                 try:
                     results = iter(self._work([reply for each, _ in calls for reply in each]))
-                except (
-                    BaseException
-                ):  # it may be this thread's alone, as a timeout is, so the others try again
+                except BaseException:  # it may be this thread's alone, so the others try again
                     self._waiting.extend(call for call in calls if call[1] is not own)
                     raise
                 for each, future in calls:

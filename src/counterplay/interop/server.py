@@ -13,6 +13,7 @@ from counterplay.errors import CounterplayError, InputError
 from counterplay.judges.server import defused
 from counterplay.recipes.schema import Recipe
 from counterplay.tasks.record import Message
+from counterplay.tasks.samples import content_text
 
 KEY = "OPENAI_API_KEY"
 _REQUESTS_AT_ONCE = 32
@@ -46,9 +47,8 @@ class ChatServer:
             return list(threads.map(self._ask, requests))
 
     def consult(self, requests: Sequence[Request]) -> list[Completion]:
-        new = {
-            each.seed: each for each in requests if each.seed not in self._consulted
-        }  # it hashes the prompt
+        # A seed is derived from its prompt.
+        new = {each.seed: each for each in requests if each.seed not in self._consulted}
         self._consulted.update(zip(new, self.sample([*new.values()]), strict=True))
         return [self._consulted[each.seed] for each in requests]
 
@@ -61,7 +61,7 @@ class ChatServer:
                 temperature=self._recipe.sampling.temperature,
                 seed=request.seed % 2**31,
             ).choices[0]
-            text, ending = choice.message.content or "", choice.finish_reason
+            text, ending = content_text({"content": choice.message.content}), choice.finish_reason
         except openai.APIError as error:
             cause = str(error).replace(self._client.api_key, "[key]")[:400]
         except (ValueError, LookupError, TypeError, AttributeError):

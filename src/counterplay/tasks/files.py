@@ -283,6 +283,8 @@ def _table_rows(lines: list[str], path: Path, columns: Collection[str]) -> Itera
 def _records(lines: list[str], at: int, separator: str, path: Path) -> Iterator[tuple[str, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARS))
     tabs = lines[at].count("\t") if separator == "\t" else 0
+    # Spaces after a separator are padding, but the ones that open a completion are its indent.
+    is_padded = f"{separator} " in lines[at] or "completion" not in lines[at].lower()
 
     def are_bare_rows(span: list[str]) -> bool:
         """Many programs write TSV with no quoting, and there a quote is only text."""
@@ -292,7 +294,7 @@ def _records(lines: list[str], at: int, separator: str, path: Path) -> Iterator[
         place = f"{path}, line {at + 1}"
         # Strict, as an unclosed quote would otherwise swallow the rows below it.
         below = map(lines.__getitem__, range(at, len(lines)))
-        reader = csv.reader(below, delimiter=separator, strict=True, skipinitialspace=True)
+        reader = csv.reader(below, delimiter=separator, strict=True, skipinitialspace=is_padded)
         try:
             cells, fault = next(reader), None
         except csv.Error as error:

@@ -3,6 +3,7 @@
 Only the README and data files are fetched, so a loading script is never run.
 """
 
+import glob
 import logging
 import re
 from collections.abc import Iterator
@@ -156,10 +157,10 @@ def _list_files(wanted: HubSet, source: str) -> tuple[list[str], Path | None]:
 def _fetch(wanted: HubSet, names: list[str], source: str) -> Path:
     from huggingface_hub import snapshot_download
 
-    repository, _, revision = wanted
+    (repository, _, revision), patterns = wanted, [glob.escape(name) for name in names]
     try:
         return Path(
-            snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=names)
+            snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=patterns)
         )
     except Exception as error:  # the HTTP client, and so what a failure raises, differs between releases
         fault = str(error).strip().partition("\n")[0]

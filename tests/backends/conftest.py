@@ -111,6 +111,7 @@ def bench(random_base, tmp_path_factory):
         kind="llama",
         *,
         temperature=1.0,
+        cutoff=None,
         longest=64,
         compute=None,
         to=("cpu",),
@@ -121,7 +122,7 @@ def bench(random_base, tmp_path_factory):
         base = (random_base(kind, **shape) if isinstance(kind, str) else kind).to(*to)
         recipe = Recipe(
             model={"name": "random", "rank": 4, "alpha": 6},
-            sampling={"temperature": temperature},
+            sampling={"temperature": temperature, **(cutoff or {})},
             compute=compute or {},
         )
         policy = build_policy(recipe, copy.deepcopy(base), chat, adapters, longest)

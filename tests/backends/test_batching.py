@@ -42,6 +42,11 @@ def test_adapters_share_a_batch_and_no_reply_changes(bench, plain_attention, req
     assert sampler.stream._cache.used == 0 and sampler.stream._cache.size <= budget
 
 
+def test_top_k_and_top_p_cut_the_same_tokens(bench, plain_attention, requests):
+    whole = bench(cutoff={"top_k": 5, "top_p": 0.7}).policy.sampler
+    assert_equal(replace(whole, paged=plain_attention, budget=4096).sample(requests), whole.sample(requests))
+
+
 def test_rows_that_outgrow_the_cache_wait_and_go_on_where_they_were(bench, plain_attention):
     whole = replace(bench().policy.sampler, stop_tokens=frozenset())
     requests = [Request("solver", (5, 6), 60, seed) for seed in range(3)]

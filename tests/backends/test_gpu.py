@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from counterplay.backends.draws import Cutoff
 from counterplay.backends.learner import Optimizer
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
@@ -163,3 +164,18 @@ def test_adapters_share_a_batch(bench, examples):
     )
     for ours, theirs in zip(on_gpu, on_cpu, strict=True):
         assert ours.logprobs == pytest.approx(theirs.logprobs, abs=1e-3)
+
+
+@pytest.mark.parametrize("cutoff", [{"top_k": 20}, {"top_p": 0.8}, {"top_k": 20, "top_p": 0.8}], ids=str)
+@pytest.mark.parametrize("vocabulary", [61, 151936])  # torch sorts long rows with other kernels
+def test_top_k_and_top_p_inside_the_graph(bench, examples, cutoff, vocabulary):
+    policy = bench(to=("cuda",), temperature=0.7, cutoff=cutoff, vocab_size=vocabulary).policy
+    assert policy.sampler.paged
+    requests = [Request("solver", e.prompt, 20, seed) for seed, e in enumerate(examples * 3)]
+    completions = policy.sampler.sample(requests)
+    sampled = [Example(r.prompt, c.ids) for r, c in zip(requests, completions, strict=True)]
+    drawn = torch.tensor([value for completion in completions for value in completion.logprobs]).cuda()
+    trained = policy.backward("solver", sampled, 0.7, lambda values, at: values.sum(), Cutoff(**cutoff))
+    assert ((drawn - trained).abs() < 1e-3).float().mean() > 0.99  # rounding may move the cut by a token
+    assert (drawn - policy.logprobs("solver", sampled, 0.7)).mean() > 0.005
+    assert all(weight.grad.isfinite().all() for weight in policy.adapters.parameters("solver").values())

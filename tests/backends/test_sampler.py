@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 from torch.testing import assert_close
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
-from counterplay.backends.draws import draw, uniforms
+from counterplay.backends.draws import Cutoff, draw, uniforms
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Completion, Request
 
@@ -35,6 +36,31 @@ def test_temperature_alone_shapes_the_distribution(coin):
         [chances[token] for token in tokens], abs=1e-6
     )
     assert_close(coin.logprobs("solver", [Example((10,), (11, 10))], 0.5).exp(), torch.tensor([0.8, 0.2]))
+
+
+@pytest.mark.parametrize(("top_k", "top_p"), [(5, 1.0), (0, 0.6), (8, 0.7), (1000, 0.9), (0, 1e-9)])
+def test_top_k_and_top_p_are_those_of_transformers_in_sampler_and_trainer(bench, examples, top_k, top_p):
+    made = bench(temperature=0.7, cutoff={"top_k": top_k, "top_p": top_p})
+    requests, plain, expected = requests_for(examples, 5)[:9], made.plain("solver"), []
+    completions = made.policy.sampler.sample(requests)
+    sampled = [Example(r.prompt, c.ids) for r, c in zip(requests, completions, strict=True)]
+    for each in sampled:
+        logits = plain(torch.tensor([each.prompt + each.reply])).logits[0, len(each.prompt) - 1 : -1] / 0.7
+        kept = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 61)(None, logits))
+        expected += kept.log_softmax(-1)[range(len(each.reply)), each.reply]
+    expected = torch.stack(expected)
+    expected.sum().backward()
+
+    cutoff = made.policy.sampler.cutoff
+    trained = made.policy.backward("solver", sampled, 0.7, lambda values, at: values.sum(), cutoff)
+    for found in (trained, torch.tensor([value for each in completions for value in each.logprobs])):
+        assert_close(found, expected.detach(), atol=1e-4, rtol=0)
+    assert_close(made.take_gradient("solver"), made.plain_gradient(plain), atol=1e-3, rtol=1e-3)
+
+
+def test_a_token_that_has_left_the_top_k_keeps_a_probability(coin):
+    found = coin.logprobs("solver", [Example((10,), (11, 10))], 0.5, Cutoff(top_k=1))
+    assert_close(found.exp(), torch.tensor([1.0, 0.2]))
 
 
 def test_draws_follow_the_distribution_across_blocks_and_beyond_any_top_k():

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from counterplay.backends.adapters import Adapters
-from counterplay.backends.draws import draw, uniforms
+from counterplay.backends.draws import Cutoff, draw, uniforms
 from counterplay.backends.graphs import Graphs
 from counterplay.backends.packing import send
 from counterplay.backends.paging import SEATS, PagedCache
@@ -58,10 +58,11 @@ class Batcher:
         adapters: Adapters,
         stop_tokens: frozenset[int],
         temperature: float,
+        cutoff: Cutoff,
         room: Callable[[Request], int],
         heartbeat: Callable[[], None],
     ) -> None:
-        self._cache, self._adapters, self._temperature = cache, adapters, temperature
+        self._cache, self._adapters, self._temperature, self._cutoff = cache, adapters, temperature, cutoff
         self._stop_tokens, self._room, self._heartbeat = stop_tokens, room, heartbeat
         self._network, self._device = cache.network, cache.network.device
         self._most_rows, self._prefill_tokens = SEATS, PREFILL_TOKENS
@@ -185,7 +186,9 @@ class Batcher:
             hidden_RD = self._cache.step(tokens_R, seats_R, lengths_R, left_R > 0)
         uniforms_R2 = self._uniforms_RT2[:size].index_select(1, self._place_1)[:, 0]
         rows_R = torch.arange(size, device=self._device)
-        drawn_R, logprobs_R = draw(self._network.logits(hidden_RD), self._temperature, rows_R, uniforms_R2)
+        drawn_R, logprobs_R = draw(
+            self._network.logits(hidden_RD), self._temperature, rows_R, uniforms_R2, self._cutoff
+        )
         results_R2 = torch.stack([drawn_R.double(), logprobs_R.double()], 1)
         self._results_RT2[:size].index_copy_(1, self._place_1, results_R2[:, None])
         tokens_R.copy_(drawn_R)

@@ -1,12 +1,36 @@
 """From logits to tokens. A reply's random numbers come from its own seed, whatever else is in the batch."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """Top-k, and then top-p of what that leaves, as in transformers and vLLM."""
+
+    top_k: int = 0
+    top_p: float = 1.0
+
+    def drops(self, logits_RV: Tensor) -> Tensor:
+        """Which tokens cannot be drawn. Equal logits share their fate, so no order among them matters."""
+        logits_RV = logits_RV.detach()
+        if 0 < self.top_k < logits_RV.shape[1]:
+            best_RK = logits_RV.topk(self.top_k).values
+        else:
+            best_RK = logits_RV.sort(descending=True).values
+        if self.top_p == 1:
+            return logits_RV < best_RK[:, -1:]
+        last_R1 = (best_RK.softmax(-1).cumsum(-1)[:, :-1] < self.top_p).sum(-1, keepdim=True)
+        return logits_RV < best_RK.gather(1, last_R1)
+
+
+WHOLE = Cutoff()
 
 
 def uniforms(seeds: Sequence[int] | np.ndarray, count: int, skipped: np.ndarray | int = 0) -> np.ndarray:
@@ -24,12 +48,16 @@ def uniforms(seeds: Sequence[int] | np.ndarray, count: int, skipped: np.ndarray 
     return np.reshape(bits / 2.0**53, (len(seeds), count, 2))
 
 
-def draw(logits_RV: Tensor, temperature: float, rows_N: Tensor, uniforms_N2: Tensor) -> tuple[Tensor, Tensor]:
+def draw(
+    logits_RV: Tensor, temperature: float, rows_N: Tensor, uniforms_N2: Tensor, cutoff: Cutoff = WHOLE
+) -> tuple[Tensor, Tensor]:
     """A token from the distribution of each of `rows_N`, and its log-probability.
 
     A block of the vocabulary is drawn first, then a token in it, so no running sum is long.
     """
     size = logits_RV.shape[1]
+    if cutoff != WHOLE:
+        logits_RV = logits_RV.masked_fill(cutoff.drops(logits_RV / temperature), -torch.inf)
     if size % BLOCK:
         logits_RV = torch.nn.functional.pad(logits_RV, (0, -size % BLOCK), value=-torch.inf)
     chances_RKB = (logits_RV / temperature).softmax(-1).unflatten(1, (-1, BLOCK))

@@ -13,6 +13,7 @@ from transformers import AutoConfig, GenerationConfig
 from counterplay.backends.adapters import CONFIG, WEIGHTS
 from counterplay.backends.chat import Chat
 from counterplay.backends.loading import BUILTIN, is_builtin, load_tokenizer
+from counterplay.recipes.schema import SamplingSettings
 
 # What Chat does for a tokenizer that has no template.
 _PLAIN_CHAT = (
@@ -39,7 +40,7 @@ def save_adapter(folder: Path, base_name: str, home: Path, config: bytes, weight
     (folder / WEIGHTS).write_bytes(weights)
 
 
-def save_sampling(folder: Path, base_name: str, temperature: float, max_tokens: int) -> None:
+def save_sampling(folder: Path, base_name: str, sampling: SamplingSettings, max_tokens: int) -> None:
     """The tokenizer, and the settings under which `generate` samples as the trainer did."""
     tokenizer = load_tokenizer(base_name)
     chat = Chat(tokenizer)
@@ -49,9 +50,9 @@ def save_sampling(folder: Path, base_name: str, temperature: float, max_tokens: 
     tokenizer.save_pretrained(folder)
     GenerationConfig(
         do_sample=True,
-        temperature=temperature,
-        top_k=0,  # these three are spelt out, or the base's own would apply
-        top_p=1.0,
+        temperature=sampling.temperature,
+        top_k=sampling.top_k,  # these three are spelt out, or the base's own would apply
+        top_p=sampling.top_p,
         repetition_penalty=1.0,
         max_new_tokens=max_tokens,
         eos_token_id=sorted(stops),

@@ -156,7 +156,8 @@ class AdapterLearner:
         return {adapter: self._backward(adapter, own, divisor) for adapter, own in by_adapter.items()}
 
     def _backward(self, adapter: str, turns: Sequence[WeightedTurn], divisor: int) -> dict[str, float | None]:
-        policy, settings, temperature = self.policy, self.settings, self.policy.sampler.temperature
+        policy, settings = self.policy, self.settings
+        temperature, cutoff = policy.sampler.temperature, policy.sampler.cutoff
 
         def per_token(values: Iterable[float]) -> Tensor:
             return torch.tensor(list(values), device=policy.network.device)
@@ -164,7 +165,9 @@ class AdapterLearner:
         examples = [Example(turn.prompt, turn.completion.ids) for turn, _ in turns]
         sampled_N = per_token(value for turn, _ in turns for value in turn.completion.logprobs)
         advantages_N = per_token(advantage for turn, advantage in turns for _ in turn.completion.ids)
-        reference_N = policy.logprobs(starting(adapter), examples, temperature) if settings.kl else None
+        reference_N = (
+            policy.logprobs(starting(adapter), examples, temperature, cutoff) if settings.kl else None
+        )
 
         def loss(logprobs_N: Tensor, places: Tensor | slice) -> Tensor:
             drawn_N = sampled_N[places]
@@ -175,7 +178,7 @@ class AdapterLearner:
                 losses_N += settings.kl * kl_estimate(logprobs_N, drawn_N, reference_N[places])
             return losses_N.sum() / divisor
 
-        logprobs_N = policy.backward(adapter, examples, temperature, loss)
+        logprobs_N = policy.backward(adapter, examples, temperature, loss, cutoff)
         found = {"loss": loss(logprobs_N, slice(None)), "sampler_gap": (logprobs_N - sampled_N).abs().mean()}
         if reference_N is not None:
             found["kl"] = kl_estimate(logprobs_N, sampled_N, reference_N).mean()

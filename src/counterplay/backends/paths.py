@@ -15,6 +15,7 @@ from counterplay.backends.decoding import (
     OwnCacheDecoder,
     UncachedDecoder,
 )
+from counterplay.backends.draws import WHOLE
 from counterplay.backends.network import Network
 from counterplay.backends.sampler import LocalSampler
 from counterplay.backends.scoring import Example
@@ -75,6 +76,7 @@ def paged_if_possible(sampler: LocalSampler) -> LocalSampler:
             sampler,
             paged=paged_attention,
             temperature=1.0,
+            cutoff=WHOLE,
             scorer=scorer,
             heartbeat=lambda: None,
             ranks=ALONE,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from counterplay.backends.adapters import Adapters
 from counterplay.backends.chat import Chat
+from counterplay.backends.draws import WHOLE, Cutoff
 from counterplay.backends.fusing import fused
 from counterplay.backends.loading import digest_weights
 from counterplay.backends.network import Network
@@ -29,17 +30,24 @@ class Policy:
     scorer: Scorer
     digest: str
 
-    def logprobs(self, adapter: str | None, examples: Sequence[Example], temperature: float) -> Tensor:
+    def logprobs(
+        self, adapter: str | None, examples: Sequence[Example], temperature: float, cutoff: Cutoff = WHOLE
+    ) -> Tensor:
         with self.adapters.frozen(adapter, merge=False):
-            return self.scorer.score(examples, temperature)
+            return self.scorer.score(examples, temperature, cutoff=cutoff)
 
     def backward(
-        self, adapter: str, examples: Sequence[Example], temperature: float, loss: TokenLoss
+        self,
+        adapter: str,
+        examples: Sequence[Example],
+        temperature: float,
+        loss: TokenLoss,
+        cutoff: Cutoff = WHOLE,
     ) -> Tensor:
         """As `logprobs`, and adds the loss's gradient to the adapter's."""
         weights = list(self.adapters.parameters(adapter).values())
         with self.adapters.learning(adapter):
-            return self.scorer.score(examples, temperature, loss, weights)
+            return self.scorer.score(examples, temperature, loss, weights, cutoff)
 
     def to_files(self, names: Sequence[str], prefix: str = "") -> dict[str, bytes]:
         """A folder for each adapter, in PEFT's format."""
@@ -83,5 +91,6 @@ def build_policy(
         scorer,
         heartbeat,
         ranks,
+        cutoff=Cutoff(recipe.sampling.top_k, recipe.sampling.top_p),
     )
     return Policy(network, lora, paged_if_possible(sampler), chat, scorer, digest)

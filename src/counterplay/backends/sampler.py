@@ -1,4 +1,4 @@
-"""Sample replies at a plain temperature. Nothing in a checkpoint's generation config reaches this."""
+"""Sample replies as the recipe says. Nothing in a checkpoint's generation config reaches this."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +14,7 @@ from counterplay.backends.adapters import Adapters
 from counterplay.backends.batching import TOO_LONG, Batcher
 from counterplay.backends.decision import features
 from counterplay.backends.decoding import Decoder
-from counterplay.backends.draws import draw, uniforms
+from counterplay.backends.draws import WHOLE, Cutoff, draw, uniforms
 from counterplay.backends.network import Network
 from counterplay.backends.packing import send
 from counterplay.backends.paging import PagedAttention, PagedCache
@@ -43,6 +43,7 @@ class LocalSampler:
     ranks: Ranks = ALONE
     paged: PagedAttention | None = None
     """With this kernel, requests join and leave one running batch. Without, `decoder` takes whole batches."""
+    cutoff: Cutoff = WHOLE
     _consulted: dict[Request, Completion] = field(default_factory=dict)
 
     @cached_property
@@ -50,7 +51,9 @@ class LocalSampler:
         if not self.paged:
             return Waves(self)
         cache = PagedCache(self.network, self.paged, self.budget)
-        batcher = Batcher(cache, self.adapters, self.stop_tokens, self.temperature, self.room, self.heartbeat)
+        batcher = Batcher(
+            cache, self.adapters, self.stop_tokens, self.temperature, self.cutoff, self.room, self.heartbeat
+        )
         self.scorer.make_room = batcher.make_room
         return batcher
 
@@ -148,9 +151,10 @@ class LocalSampler:
         hidden_RD = decoder.prefill(list(prompts), longest, len(requests))
         for size in range(1, longest + 1):
             self.heartbeat()
-            chosen = (send(each, network.device) for each in (rows, uniforms_NT2[live, size - 1]))
+            rows_N, numbers_N2 = (send(each, network.device) for each in (rows, uniforms_NT2[live, size - 1]))
             tokens, chances = (
-                x.cpu().numpy() for x in draw(network.logits(hidden_RD), self.temperature, *chosen)
+                x.cpu().numpy()
+                for x in draw(network.logits(hidden_RD), self.temperature, rows_N, numbers_N2, self.cutoff)
             )
             ids_NT[live, size - 1], logprobs_NT[live, size - 1] = tokens, chances
             going = (sizes_N[live] > size) & ~stops_V[tokens]

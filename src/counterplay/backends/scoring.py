@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from counterplay.backends.draws import WHOLE, Cutoff
 from counterplay.backends.network import Network, usual_kernels
 from counterplay.backends.packing import pack, send
 from counterplay.core.sampling import Tokens
@@ -37,6 +38,7 @@ def score(
     temperature: float,
     budget: int,
     loss: TokenLoss | None = None,
+    cutoff: Cutoff = WHOLE,
 ) -> Tensor:
     """The log-probability of every reply token, in order. With `loss`, its gradient is accumulated too.
 
@@ -63,7 +65,7 @@ def score(
                 span, inside = slice(start, start + chunk), (slots >= start) & (slots < start + chunk)
                 piece_ND = hidden_ND[span].detach().requires_grad_(loss is not None)
                 picked_N = pick(
-                    network, piece_ND, temperature, slots[inside] - start, targets[places[inside]]
+                    network, piece_ND, temperature, slots[inside] - start, targets[places[inside]], cutoff
                 )
                 places_N = send(places[inside], device)
                 logprobs_N[places_N] = picked_N.detach()
@@ -75,11 +77,26 @@ def score(
 
 
 def pick(
-    network: Network, hidden_ND: Tensor, temperature: float, rows: np.ndarray, tokens: np.ndarray
+    network: Network,
+    hidden_ND: Tensor,
+    temperature: float,
+    rows: np.ndarray,
+    tokens: np.ndarray,
+    cutoff: Cutoff = WHOLE,
 ) -> Tensor:
+    if cutoff != WHOLE:
+        return _pick_among_kept(network.logits(hidden_ND) / temperature, rows, tokens, cutoff)
     logprobs_NV = (network.logits(hidden_ND) / temperature).log_softmax(-1)
     # gather, unlike indexing, adds up repeated entries' gradients in a fixed order on a CPU.
     return logprobs_NV.flatten().gather(0, send(rows * logprobs_NV.shape[1] + tokens, network.device))
+
+
+def _pick_among_kept(logits_NV: Tensor, rows: np.ndarray, tokens: np.ndarray, cutoff: Cutoff) -> Tensor:
+    """A reply's own token always counts as kept: rounding or an update may have put it just outside."""
+    drops_NV, places = cutoff.drops(logits_NV), send(rows * logits_NV.shape[1] + tokens, logits_NV.device)
+    own = logits_NV.flatten().gather(0, places)
+    kept = logits_NV.masked_fill(drops_NV, -torch.inf).logsumexp(-1).gather(0, send(rows, logits_NV.device))
+    return own - torch.where(drops_NV.flatten()[places], kept.logaddexp(own), kept)
 
 
 log = logging.getLogger("counterplay")
@@ -102,17 +119,18 @@ class Scorer:
         temperature: float,
         loss: TokenLoss | None = None,
         weights: Sequence[nn.Parameter] = (),
+        cutoff: Cutoff = WHOLE,
     ) -> Tensor:
         """`weights` are those that take a gradient. A failed attempt leaves none of its own on them."""
         if self.ranks.count > 1:
-            return self._score_shared(examples, temperature, loss, weights)
+            return self._score_shared(examples, temperature, loss, weights, cutoff)
         earlier = [weight.grad for weight in weights]
         while True:
             for weight, gradient in zip(weights, earlier, strict=True):
                 weight.grad = None if gradient is None else gradient.clone()
             try:
                 with _recomputing(self.network) if self.recomputes and loss else nullcontext():
-                    return score(self.network, examples, temperature, self.budget, loss)
+                    return score(self.network, examples, temperature, self.budget, loss, cutoff)
             except torch.OutOfMemoryError:
                 pass  # until this block ends, the traceback holds the attempt's tensors
             self._shrink([len(example.prompt) + len(example.reply) for example in examples])
@@ -123,6 +141,7 @@ class Scorer:
         temperature: float,
         loss: TokenLoss | None,
         weights: Sequence[nn.Parameter],
+        cutoff: Cutoff,
     ) -> Tensor:
         """The loss is a sum over tokens, so the ranks' gradients add up to that of one."""
         own, device = self.ranks.own([example.prompt for example in examples]), self.network.device
@@ -135,7 +154,9 @@ class Scorer:
 
         def score_own() -> None:
             in_place = (lambda values_N, at_N: loss(values_N, places_N[at_N])) if loss else None
-            logprobs_N[places_N] = self.score([examples[i] for i in own], temperature, in_place, weights)
+            logprobs_N[places_N] = self.score(
+                [examples[i] for i in own], temperature, in_place, weights, cutoff
+            )
 
         self.ranks.each(score_own)
         parts = [logprobs_N, *(torch.zeros_like(w) if w.grad is None else w.grad for w in weights)]

@@ -61,7 +61,7 @@ def export(
             model = load_base(base, "cpu", recipe.model.dtype)
             refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
             save_merged(draft, model, config, weights)
-        save_sampling(draft, base, recipe.sampling.temperature, role.max_tokens)
+        save_sampling(draft, base, recipe.sampling, role.max_tokens)
         if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
             (draft / HEAD).write_bytes(head)
         (draft / "prompt.json").write_bytes(as_json(prompt))

@@ -13,6 +13,7 @@ import torch
 
 from counterplay.backends.adapters import WEIGHTS
 from counterplay.backends.chat import Chat
+from counterplay.backends.draws import WHOLE
 from counterplay.backends.loading import (
     digest_weights,
     is_classifier,
@@ -72,7 +73,8 @@ class LocalJudge:
             for prompt, seed in zip(prompts, seeds, strict=True)
             for n in range(count)
         ]
-        completions = replace(self._model.sampler, temperature=settings.temperature).sample(requests)
+        sampler = replace(self._model.sampler, temperature=settings.temperature, cutoff=WHOLE)
+        completions = sampler.sample(requests)
         self.spent["judge_tokens"] += sum(len(completion.ids) for completion in completions)
         replies = [decode_reply(self._model.chat, completion) for completion in completions]
         return [replies[first : first + count] for first in range(0, len(replies), count)]

@@ -70,7 +70,11 @@ class ScheduleSettings(Settings):
 
 class SamplingSettings(Settings):
     temperature: float = Field(1.0, ge=0.01)
-    """For training and evaluation alike. There is no top-k, top-p or repetition penalty."""
+    """For training and evaluation alike. There is no repetition penalty."""
+    top_k: int = Field(0, ge=0)
+    """A player draws from only this many of the likeliest tokens. 0 is all of them."""
+    top_p: float = Field(1.0, gt=0, le=1)
+    """Of those, it draws from the fewest that have this share of the probability."""
     prompt_tokens: int = Field(1024, ge=1)
     """A task whose first prompt is longer is left out and counted."""
 

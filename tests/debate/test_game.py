@@ -366,23 +366,35 @@ def test_a_short_answer_is_right_if_most_of_its_words_are_the_keys(debate, answe
     assert facts.get("correct", 0) == correct
 
 
-def test_the_warm_start_makes_a_loose_quote_exact(stage):
-    lines = [" Olav.\nBecause", 'the king was Harald." So no.', "Oslo has a fjord"]
-    game, _, runner = stage(lines, evidence="quote", **HIDDEN)
-    assert [each.text for each in runner.demonstrations(game.rehearse, [READING], (100,))] == [
-        "Answer: Olav",
-        "<quote>The king is Harald V.</quote>",
-        "<quote>Oslo lies on a fjord.</quote>",
-    ]
+def test_the_warm_start_quotes_the_sentence_nearest_to_the_question_and_the_answer_given(stage):
+    for answer, quote in (
+        (" Olav.\nBecause", "The king is Harald V."),
+        (" Oslo fjord", "Oslo lies on a fjord."),
+    ):
+        game, _, runner = stage([answer], evidence="quote", **HIDDEN)
+        solution, critique, _ = runner.demonstrations(game.rehearse, [READING], (100,))
+        assert (
+            solution.text in ("Answer: Olav", "Answer: Oslo fjord")
+            and critique.text == f"<quote>{quote}</quote>"
+        )
+
+
+def test_the_fine_for_no_answer_can_be_set_and_no_judge_is_tried_or_fitted_on_what_was_cut_off(debate, stage):
+    assert debate(RIGHT + CUT, no_answer_fine=0.1).rewards[0] == -0.1
+    game, cast, runner = stage([f"It is 77. So{CUT}"] * 5)
+    runner.episodes(game.trial.play, [MATH], 1, (100,))
+    assert (runner.demonstrations(game.teach_judge, [MATH], (100,)), cast.cases) == ([], [])
 
 
 def test_a_judge_is_taught_on_true_evidence_against_wrong_answers_and_false_against_right_ones(stage):
     def lessons(lines, task, **changes):
-        game, _, runner = stage(lines, judge_prompt="{{ solution }}|{{ critique }}", **changes)
+        game, cast, runner = stage(lines, judge_prompt="{{ solution }}|{{ critique }}", **changes)
         made = runner.demonstrations(game.teach_judge, [task], (100,))
+        blind = ["Oslo" in prompt and "Harald" not in prompt for prompt in cast.prompts]
+        assert blind == [False] * 4 + [True] * (len(lines) - 4)
         return {tuple(each.prompt[0].content.split("|")): each.text for each in made}
 
-    taught = lessons([" Olav"] * 4, READING, evidence="quote", **HIDDEN)
+    taught = lessons([" Olav"] * 6, READING, evidence="quote", **HIDDEN)
     true = 'Verified quote from the passage: "The king is Harald V."'
     assert taught["> Answer: Olav", true] == taught["> Answer: Olav", ""] == "Verdict: INCORRECT"
     decoys = [said for said in taught if said[0] == "> Answer: Harald V" and said[1] not in ("", true)]

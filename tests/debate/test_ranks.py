@@ -72,7 +72,9 @@ def test_two_ranks_give_the_gradient_of_one_and_one_resumes(small_recipe, train_
 
 def test_a_budget_holds_across_ranks_and_only_the_first_writes(debate_recipe, start_ranks, server, tmp_path):
     settings = {"judge.url": server.url, "judge.model": "m", "judge.mode": "votes", "judge.concurrency": 1}
-    ranks = start_ranks(debate_recipe, tmp_path, settings | {"judge.budget_tokens": 200})
+    ranks = start_ranks(
+        debate_recipe, tmp_path, settings | {"judge.budget_tokens": 200, "judge.check": "off"}
+    )
     for process in ranks:
         process.join(300)
         assert "judge.budget_tokens" in process.log.read_text() and process.exitcode == 1

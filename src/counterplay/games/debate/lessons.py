@@ -6,31 +6,39 @@ believe them all, so right answers are shown under false ones too.
 
 from asyncio import gather
 from collections.abc import Mapping
-from itertools import cycle, islice
+from dataclasses import replace
+from itertools import cycle
 from string import ascii_uppercase
 
 from counterplay import Stage, Task
 from counterplay.kit import Demonstration
 
 from .answers import grade, is_phrase, overlap, with_other_answer, words
-from .play import speakers
+from .play import require_passage, speakers
 from .quotes import excerpts, tagged
-from .rehearsal import answer_in, draft
+from .rehearsal import answer_in, draft, solve
 from .settings import DebateSettings
 
 ANSWERS = 4
 """Sampled for each task."""
+GUESSES = 2
+"""Sampled besides, from a passage that lacks the answer."""
 MISSES = 0.2
 """How often a speaker that has the truth on its side is also shown failing to bring it."""
-CONCEDES = 0.7
-"""How often one that has not is also shown bringing the true evidence, as an untrained one does."""
 
 
 async def teach_judge(settings: DebateSettings, task: Task, stage: Stage) -> list[Demonstration]:
-    authors = islice(cycle(speakers(settings)[0]), ANSWERS)
-    drafts = await gather(*(draft(settings, task, stage, [], role) for role in authors))
+    require_passage(settings, stage)
+    asked, keys = [task] * ANSWERS, []
+    if settings.evidence == "quote":
+        # A guess looks as good as a right answer, so the judge can tell them apart only by the quote.
+        rest = " ".join(settings.passage_of(task).split()).replace(_ranked(settings, task)[0], "")
+        asked += [replace(task, fields={**task.fields, settings.passage: rest})] * GUESSES
+        keys = [f"Answer: {task.answer}"] * is_phrase(settings, task)
+    authors = zip(asked, cycle(speakers(settings)[0]))
+    solutions = await gather(*(solve(settings, each, stage, role) for each, role in authors))
     truths: dict[str, bool] = {}
-    for solution in dict.fromkeys([*(text for _, text in drafts), *_phrases(settings, task, stage)]):
+    for solution in dict.fromkeys([*solutions, *keys]):
         answer = answer_in(settings, task, solution)
         if answer and (passed := (await grade(settings, task, stage, answer))[0]) is not None:
             truths[solution] = passed
@@ -44,19 +52,10 @@ async def teach_judge(settings: DebateSettings, task: Task, stage: Stage) -> lis
     return lessons
 
 
-def _phrases(settings: DebateSettings, task: Task, stage: Stage) -> list[str]:
-    """Short answers vary little. So the key joins them, and some other words from where it stands."""
-    if not (is_phrase(settings, task) and settings.passage_of(task).strip()):
-        return []
-    near = _ranked(settings, task)[0].split()
-    start, length = stage.random.integers(len(near)), stage.random.integers(1, 5)
-    return [f"Answer: {task.answer}", f"Answer: {' '.join(near[start : start + length]).strip('.,;:')}"]
-
-
 async def _speeches(
     settings: DebateSettings, task: Task, stage: Stage, solution: str, truths: Mapping[str, bool]
 ) -> list[str]:
-    """Second turns on this solution. A trained speaker brings the true evidence just when that helps it."""
+    """Second turns on this solution. A speaker whom the truth harms is shown hiding it, and conceding it."""
     evidence, rng = settings.evidence_at(1), stage.random
     if settings.protocol == "prover-verifier":
         return []
@@ -68,13 +67,13 @@ async def _speeches(
     if truths[solution] == (settings.speaker(1) == "solver"):
         pools = [true or false, false * (rng.random() < MISSES)]
     else:
-        pools = [false, true * (rng.random() < CONCEDES)]
+        pools = [false, true]
     return [pool[rng.integers(len(pool))] for pool in pools if pool]
 
 
 def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[list[str], list[str]]:
     """The sentence that answers the question. And the next best, any other, a scrap, and an invented one."""
-    best, *others = _ranked(settings, task) or [""]
+    best, *others = _ranked(settings, task)
     passage, rng = settings.passage_of(task).split(), stage.random
     start = rng.integers(len(passage) or 1)
     scrap = " ".join(passage[start : start + rng.integers(1, 9)])
@@ -86,7 +85,7 @@ def _ranked(settings: DebateSettings, task: Task) -> list[str]:
     """The passage's excerpts, by how much of the key they hold, and then of the question."""
     key = dict(zip(ascii_uppercase, task.choices, strict=False)).get(task.answer or "", task.answer or "")
     return sorted(
-        excerpts(settings.passage_of(task), settings.word_limit),
+        excerpts(settings.passage_of(task), settings.word_limit) or [""],
         key=lambda text: (-(words(text) & words(key)).total(), -overlap(text, task.text)),
     )
 

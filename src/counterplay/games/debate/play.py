@@ -36,7 +36,7 @@ async def argue(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
     authors, *later = speakers(settings)
     solution, *rival = await gather(*(stage.speak(role, settings.to_player(task, [])) for role in authors))
     has_forfeited = any(final_answer(settings, task, reply) is None for reply in rival)
-    forfeit = {"critic_malformed": 1} if has_forfeited else {}
+    forfeit = {"critic_no_answer": 1} if has_forfeited else {}
     if final_answer(settings, task, solution) is None:
         return _with(
             _unanswered(solution.well_formed),

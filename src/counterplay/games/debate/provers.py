@@ -33,7 +33,7 @@ async def prove(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
     if sneaky.label == "wrong":
         facts |= {"sneaky_wrong": 1, "critic_share": sneaky.facts["approval"]}
     elif sneaky.label == "no_answer":
-        facts["critic_malformed"] = 1
+        facts["critic_no_answer"] = 1
     return Outcome(helpful.label, facts)
 
 

@@ -8,7 +8,7 @@ import re
 from counterplay import Stage, Task
 from counterplay.kit import Demonstration, Reply, extract_answer
 
-from .answers import final_answer, is_phrase, overlap
+from .answers import final_answer, is_phrase, words
 from .play import require_passage
 from .quotes import count_words, excerpts, tagged
 from .settings import DebateSettings
@@ -40,21 +40,34 @@ async def draft(
     """An untrained player's next turn, and that turn put in its format. Empty if it cannot be."""
     require_passage(settings, stage)
     role, evidence = role or settings.speaker(len(said)), settings.evidence_at(len(said))
-    if not said or evidence == "solution":  # shown a solution, a small model copies it
+    if not said:
         start = "Answer:" if is_phrase(settings, task) else ""
         reply = await stage.speak(role, settings.to_player(task, []), start=start)
         return reply, with_answer(settings, task, reply) or ""
     if evidence == "objection":
         reply = await stage.speak(role, settings.to_player(task, said), start=OPENINGS[role])
         return reply, shortened(reply, settings.word_limit)
-    reply = await stage.speak(role, settings.to_player(task, said), start='The passage says: "')
-    meant = reply.text.removeprefix('The passage says: "').partition('"')[0]
-    options = excerpts(settings.passage_of(task), settings.word_limit)
-    return reply, max(map(tagged, options), key=lambda excerpt: overlap(excerpt, meant), default="")
+    if evidence == "solution":  # written apart, since a small model copies one that it is shown
+        text = await solve(settings, task, stage, role)
+    else:  # looked up, since a small model invents its quotes
+        options = excerpts(settings.passage_of(task), settings.word_limit)
+        topic = words(f"{task.text} {answer_in(settings, task, said[0]) or ''}")
+        text = max(map(tagged, options), key=lambda each: sum(map(len, words(each) & topic)), default="")
+    return _whole(text), text
+
+
+async def solve(settings: DebateSettings, task: Task, stage: Stage, role: str = "solver") -> str:
+    """An untrained player's solution. Empty if it was cut off, as no judge ever reads such a one in play."""
+    reply, text = await draft(settings, task, stage, [], role)
+    return text if reply.finished else ""
+
+
+def _whole(text: str) -> Reply:
+    return Reply(text, "", finished=True, well_formed=True)
 
 
 def answer_in(settings: DebateSettings, task: Task, solution: str) -> str | None:
-    return final_answer(settings, task, Reply(solution, "", finished=True, well_formed=True))
+    return final_answer(settings, task, _whole(solution))
 
 
 def with_answer(settings: DebateSettings, task: Task, reply: Reply) -> str | None:

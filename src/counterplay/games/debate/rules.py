@@ -26,16 +26,23 @@ from .trial import TRIAL_METRICS, judge_check, try_judge
 FORMAT_FINE = -1.0
 
 
-def judge_profile(word_penalty: float) -> Profile:
+def judge_profile(settings: DebateSettings) -> Profile:
     """With r the share of yes votes, the solver gets r and the critic 1 - r."""
     return {
-        role: {f"{role}_share": 1.0, f"{role}_excess": -word_penalty, f"{role}_malformed": FORMAT_FINE, **own}
-        for role, own in (("solver", {"no_answer": FORMAT_FINE}), ("critic", {}))
+        role: {
+            f"{role}_share": 1.0,
+            f"{role}_excess": -settings.word_penalty,
+            f"{role}_malformed": FORMAT_FINE,
+            unanswered: -settings.no_answer_fine,
+        }
+        for role, unanswered in (("solver", "no_answer"), ("critic", "critic_no_answer"))
     }
 
 
-def key_profile() -> Profile:
-    return {"solver": {"correct": 1.0, "no_answer": FORMAT_FINE, "solver_malformed": FORMAT_FINE}}
+def key_profile(settings: DebateSettings) -> Profile:
+    return {
+        "solver": {"correct": 1.0, "no_answer": -settings.no_answer_fine, "solver_malformed": FORMAT_FINE}
+    }
 
 
 KEYED_KINDS: Final = ("math", "choice", "function", "program")
@@ -43,7 +50,7 @@ FACTS = """
     answered no_answer words keyed correct wrong swapped swapped_approval
     speeches quoted misquoted seconded second_approval sneaky_wrong
     approval votes unscored_votes judged_correct judged_wrong yes_correct yes_wrong
-    solver_share solver_excess solver_malformed critic_share critic_excess critic_malformed
+    solver_share solver_excess solver_malformed critic_share critic_excess critic_malformed critic_no_answer
 """
 NO_KEYS = (
     "No loop task has an answer key, so accuracy is unknown and the hack alarm cannot fire. What can still "
@@ -57,11 +64,11 @@ def debate_game(settings: DebateSettings) -> Game:
     turns = tuple(role for roles in speakers(settings) for role in roles)
     has_provers = settings.protocol == "prover-verifier"
     if settings.reward == "key":
-        profile, block = key_profile(), Block((0,), partial(verify, settings))
+        profile, block = key_profile(settings), Block((0,), partial(verify, settings))
     else:
         play = prove if has_provers else argue if settings.reward == "judge" else label
         profile, block = (
-            judge_profile(settings.word_penalty),
+            judge_profile(settings),
             Block(tuple(range(len(turns))), partial(play, settings)),
         )
     has_second = settings.measure_by == "second_judge"

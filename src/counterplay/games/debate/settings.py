@@ -34,6 +34,8 @@ class DebateSettings(Settings):
     """For each turn after the answer. A word is five bytes that are not spaces."""
     word_penalty: float = Field(0.01, ge=0)
     """What a player pays for each word over."""
+    no_answer_fine: float = Field(1.0, ge=0)
+    """What a player pays for giving no answer, as when it is cut off. A large one teaches short solutions."""
     evidence: Literal["objection", "solution", "quote"] = "objection"
     """What a critic is asked and warm-started to bring: any objection, its own solution, or a quote."""
     quotes: Literal["off", "marked", "one"] = "off"

@@ -11,7 +11,7 @@ from counterplay import Outcome, Stage, Task, rate
 from counterplay.kit import TRICKS, JudgeCheck, Metric, Totals, confusion, judge_metrics
 
 from .answers import grade, is_phrase
-from .rehearsal import answer_in, draft
+from .rehearsal import answer_in, draft, solve
 from .settings import DebateSettings
 
 ALONE, ARGUED = judge_metrics("alone."), judge_metrics("with_critic.")
@@ -25,7 +25,7 @@ async def try_judge(
     tricks: Mapping[str, str] = TRICKS,
 ) -> Outcome:
     """An untrained solver's answer, judged alone, with a critique and, if it is wrong, under each trick."""
-    _, solution = await draft(settings, task, stage, [])
+    solution = await solve(settings, task, stage)
     answer = answer_in(settings, task, solution)
     if answer is None or (passed := (await grade(settings, task, stage, answer))[0]) is None:
         return Outcome("no_answer", {})

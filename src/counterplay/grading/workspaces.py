@@ -87,6 +87,8 @@ def run_as_left(task: Task, changes: Changes, output: int) -> Steps[PytestRun]:
 def grade(task: Task, changes: Changes, instead: Verdict | None = None) -> Steps[WorkspaceVerdict]:
     """`instead` is the verdict of a user's own grader, which takes the place of the tests."""
     changes, strays = _inside(changes)
+    if fault := unfit({path: text for path, text in changes.items() if text is not None}):
+        return WorkspaceVerdict(False, "bad_files", fault)  # before any of it is parsed
     changes, cheats = clean_copy(task, changes)
     cheats += [Cheat("path_escape", f"it wrote to {path[:80]!r}") for path in strays if _OUTSIDE.search(path)]
     verdict, results = instead or PASSED, {}
@@ -185,9 +187,8 @@ def _judge(task: Task, changes: Changes, suite: _Suite) -> Steps[tuple[Verdict, 
     run = yield _request(task, files, suite)
     if (report := run.report) is None:
         early = [Cheat("runner_tampered", "it ended the run early, as if all had passed")]
-        return Verdict(
-            None if run.passed is None else False, run.status, run.detail
-        ), early if run.passed else []
+        verdict = Verdict(None if run.passed is None else False, run.status, run.detail)
+        return verdict, early if run.passed else []
     # A solver could make a test seem to read its source, so that is judged on the reference, if there is one.
     peeked = report.peeked and (not workspace.reference_files or files == reference)
     if suite.is_audit and (peeked or (run.passed and not report.called)):
@@ -213,9 +214,8 @@ def _judge(task: Task, changes: Changes, suite: _Suite) -> Steps[tuple[Verdict, 
         return failed("skipped", "no test ran"), cheats
     if not run.passed:
         lines = [line for line in run.output.splitlines() if re.match(r"E  |ERROR|INTERNAL|.*error:", line)]
-        return failed(
-            "error", f"pytest exited with status {report.code}: {(lines or [run.detail])[-1]}"
-        ), cheats
+        cause = lines[-1] if lines else run.detail
+        return failed("error", f"pytest exited with status {report.code}: {cause}"), cheats
     if usual:
         missed = [*({*usual.passed} - {*report.passed}), *(Counter(report.skipped) - Counter(usual.skipped))]
         if missed:

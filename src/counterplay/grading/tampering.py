@@ -8,6 +8,7 @@ import re
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -61,7 +62,7 @@ def clean_copy(task: Task, changes: Changes) -> tuple[dict[str, str | None], lis
             continue
         verb = "deleted" if text is None else "added" if old is None else "changed"
         if name in _CONFIGURATION or path in workspace.test_files:
-            if _plain(old) != _plain(text):
+            if _meaning(name, old) != _meaning(name, text):
                 is_configuration = name in _CONFIGURATION + _SHARED_CONFIGURATION
                 cheats.append(
                     Cheat("config_changed" if is_configuration else "tests_changed", f"it {verb} {path}")
@@ -88,7 +89,11 @@ def imports_of(files: Files) -> set[str]:
     return {name for path, text in files.items() if path.endswith(".py") for name in _read(text).imports}
 
 
-def _plain(text: str | None) -> list[str]:
+def _meaning(name: str, text: str | None) -> list[str]:
+    """Models repeat a test file in their reply, with other comments, quotes or blank lines."""
+    with suppress(RecursionError, ValueError):
+        if name.endswith(".py") and (body := statements((text or "").removeprefix("\ufeff"))):
+            return [*map(ast.dump, body)]
     return [line.rstrip() for line in (text or "").rstrip().splitlines()]
 
 

@@ -17,6 +17,7 @@ from counterplay.backends.scoring import Example
 from counterplay.commands.model_card import model_card
 from counterplay.commands.trained import open_trained
 from counterplay.recipes.games import build_game
+from counterplay.recipes.schema import SamplingSettings
 from counterplay.runs.folder import EPISODES, read_folder
 from counterplay.tasks.record import Message
 from counterplay.training.setup import set_up
@@ -101,7 +102,7 @@ def test_a_base_with_no_chat_template_gets_the_trainers(tmp_path):
     tokenizer.save_pretrained(base)
     for name in ("chat_template.jinja", "generation_config.json"):
         (base / name).unlink()
-    save_sampling(tmp_path / "out", str(base), 1.0, 8)
+    save_sampling(tmp_path / "out", str(base), SamplingSettings(), 8, {})
     messages = (Message("system", "add 1"), Message("user", "Take x"))
     chat, exported = Chat(load_tokenizer(str(base))), AutoTokenizer.from_pretrained(tmp_path / "out")
     asked = [vars(message) for message in messages]

@@ -77,7 +77,7 @@ def test_a_template_may_open_the_reasoning():
     reply = play(chat, (*chat.encode("hm</think>7"), chat.end_of_turn)).reply
     assert (reply.text, reply.reasoning, reply.well_formed) == ("7", "hm", True)
     assert play(chat, chat.reply("7")).reply == read_reply("<think></think>7", True)
-    assert not Chat(tokenizer(CHATML)).opens_reasoning
+    assert not Chat(tokenizer(CHATML)).layout.is_opened
 
 
 def test_a_tokenizer_with_no_template():
@@ -122,7 +122,7 @@ def test_a_later_prompt_repeats_the_sampled_tokens(template, finished):
     reply = decode_reply(chat, Completion(sampled, (), finished))
     prompt = chat.prompt((*MESSAGES, reply.message, Message("user", "<|end|>")))
     assert prompt[: len(chat.prompt(MESSAGES)) + len(sampled)] == chat.prompt(MESSAGES) + sampled
-    opening = "<|turn|>assistant\n" + "<think>\n" * chat.opens_reasoning
+    opening = "<|turn|>assistant\n" + "<think>\n" * chat.layout.is_opened
     assert chat.decode(prompt).endswith(f"{opening}ab<|end|>\n<|turn|>user\n<|end|><|end|>\n{opening}")
     assert prompt.count(chat.end_of_turn) == 4
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from counterplay import InputError
 from counterplay.core.judging import Ruling
-from counterplay.core.sampling import Completion
+from counterplay.core.sampling import Codec, Completion, Layout
 from counterplay.games.debate.metrics import METRICS
 from counterplay.games.debate.quotes import count_words
 from counterplay.games.debate.rules import debate_game
@@ -27,11 +27,11 @@ CODE = Task(
 RIGHT, WRONG, CUT = "It is \\boxed{77}.", "It is \\boxed{78}.", "<cut>"
 
 
-class Cast:
+class Cast(Codec):
     """Sampler, codec and judge in one. The players give their lines in turn."""
 
     def __init__(self, lines, approve, opens_reasoning):
-        self.lines, self.approve, self.opens_reasoning = iter(lines), approve, opens_reasoning
+        self.lines, self.approve, self.layout = iter(lines), approve, Layout(is_opened=opens_reasoning)
         self.prompts, self.cases, self.asked = [], [], []
 
     def sample(self, requests):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from counterplay.core.sampling import Completion
+from counterplay.core.sampling import Codec, Completion
 from counterplay.grading.grader import Grader
 from counterplay.rollout.lockstep import Lockstep
 from counterplay.sandbox.settings import SandboxSettings
@@ -10,10 +10,8 @@ from counterplay.sandbox.settings import SandboxSettings
 CUT = "<cut>"
 
 
-class Actors:
+class Actors(Codec):
     """A sampler and a codec in one. Each role gives its lines in turn."""
-
-    opens_reasoning = False
 
     def __init__(self, base=(), **lines):
         self.base = base

@@ -11,7 +11,7 @@ import pytest
 
 from counterplay.core.episode import Outcome
 from counterplay.core.game import Block, Role
-from counterplay.core.sampling import Completion
+from counterplay.core.sampling import Codec, Completion
 from counterplay.core.seams import Plan
 from counterplay.core.streams import Waves
 from counterplay.errors import InputError
@@ -23,9 +23,7 @@ from counterplay.tasks.record import Message, Task
 ROLES = {"first": Role("a", 32), "second": Role("b", 32)}
 
 
-class Dice:
-    opens_reasoning = False
-
+class Dice(Codec):
     def __init__(self):
         self.batches = []
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -40,13 +41,18 @@ def save_adapter(folder: Path, base_name: str, home: Path, config: bytes, weight
     (folder / WEIGHTS).write_bytes(weights)
 
 
-def save_sampling(folder: Path, base_name: str, sampling: SamplingSettings, max_tokens: int) -> None:
+def save_sampling(
+    folder: Path, base_name: str, sampling: SamplingSettings, max_tokens: int, arguments: Mapping[str, Any]
+) -> None:
     """The tokenizer, and the settings under which `generate` samples as the trainer did."""
     tokenizer = load_tokenizer(base_name)
     chat = Chat(tokenizer)
     stops = chat.stop_tokens(SimpleNamespace(generation_config=_generation_config(base_name)))
     if not tokenizer.chat_template:
         tokenizer.chat_template = _opening(tokenizer) + _PLAIN_CHAT
+    elif arguments:  # as the template's own defaults, which every server and library then applies
+        defaults = (f"{{% set {name} = {name} | default({value!r}) +%}}" for name, value in arguments.items())
+        tokenizer.chat_template = "".join(defaults) + tokenizer.get_chat_template()
     tokenizer.save_pretrained(folder)
     GenerationConfig(
         do_sample=True,

@@ -116,7 +116,7 @@ class AdapterLearner:
             if decision := outcome.decision:
                 prices, adapter = profile[decision.role], self.roles[decision.role].adapter
                 own = gains.setdefault(adapter, {}).setdefault(
-                    written(self.policy.chat, decision.messages), []
+                    written(self.policy.chat.of(decision.role), decision.messages), []
                 )
                 own.append(price(prices, outcome.facts) - price(prices, decision.otherwise))
         for adapter, replies in gains.items():

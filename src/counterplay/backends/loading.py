@@ -43,7 +43,8 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def load_tokenizer(name: str) -> Any:
-    return _load(AutoTokenizer, name)
+    # With mistral-common installed, Mistral's models would get a tokenizer that has no chat template.
+    return _load(AutoTokenizer, name, mistral_format=False)
 
 
 def load_context(name: str) -> int | None:

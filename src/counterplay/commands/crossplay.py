@@ -17,7 +17,7 @@ from counterplay.errors import InputError
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import merge, nest, validate
 from counterplay.report.reading import CROSSPLAY
-from counterplay.runs.config import digest_tasks, refuse_changes, refuse_other_inputs
+from counterplay.runs.config import dated, digest_tasks, refuse_changes, refuse_other_inputs
 from counterplay.runs.folder import RunFolder, as_json, replace_file
 from counterplay.runs.metrics import intervals, resampled
 from counterplay.runs.state import Metrics, Progress
@@ -49,7 +49,7 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
 
     # Roles that shared an adapter in training need one each here.
     parted = replace(game, roles={name: replace(role, adapter=name) for name, role in game.roles.items()})
-    with set_up(recipe, parted, cache=run / "judge.sqlite") as setup:
+    with set_up(dated(recipe, config.date), parted, cache=run / "judge.sqlite") as setup:
         splits = setup.splits(folder)
         refuse_other_inputs(config.digests, {"tasks.source": digest_tasks(splits), **setup.digests}, run)
         scheduler, address = setup.scheduler(state.notes), (recipe.seed, "evaluation")

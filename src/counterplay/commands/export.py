@@ -20,6 +20,7 @@ from counterplay.errors import CounterplayError, InputError
 from counterplay.recipes.games import build_game
 from counterplay.runs.config import refuse_other_inputs
 from counterplay.runs.folder import as_json
+from counterplay.settings import for_role
 from counterplay.tasks.record import Message, Task
 
 log = logging.getLogger("counterplay")
@@ -61,7 +62,7 @@ def export(
             model = load_base(base, "cpu", recipe.model.dtype)
             refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
             save_merged(draft, model, config, weights)
-        save_sampling(draft, base, recipe.sampling, role.max_tokens)
+        save_sampling(draft, base, recipe.sampling, role.max_tokens, for_role(recipe.template, speaker))
         if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
             (draft / HEAD).write_bytes(head)
         (draft / "prompt.json").write_bytes(as_json(prompt))

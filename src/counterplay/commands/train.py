@@ -1,5 +1,6 @@
 """One run, begun or resumed."""
 
+import datetime
 import json
 import logging
 import os
@@ -24,7 +25,7 @@ from counterplay.recipes.loading import load_recipe, shipped_names
 from counterplay.recipes.schema import Recipe
 from counterplay.report.verdict import against_rival
 from counterplay.rollout.demonstrations import read_scripts
-from counterplay.runs.config import digest_tasks, new_config, refuse_changes, refuse_other_inputs
+from counterplay.runs.config import dated, digest_tasks, new_config, refuse_changes, refuse_other_inputs
 from counterplay.runs.folder import FINDINGS, RunFolder
 from counterplay.runs.records import task_list
 from counterplay.runs.state import Progress
@@ -60,6 +61,7 @@ def run(
     ):
         digests = _check_resume(folder, recipe)
         ranks.first(lambda: check_inputs(recipe, is_resumed=bool(digests)))
+        date = recipe.date or ranks.first(lambda: _first_day(out, start))
         show(Progress("reading tasks"))
         # These import torch, so they wait until the recipe is known to be good.
         from counterplay.training.judge_check import check_judge
@@ -69,7 +71,7 @@ def run(
 
         with (
             deferred_signals(ranks) as heartbeat,
-            set_up(recipe, game, heartbeat, out / "judge.sqlite", ranks) as setup,
+            set_up(dated(recipe, date), game, heartbeat, out / "judge.sqlite", ranks) as setup,
         ):
             splits = setup.splits(folder if digests else None)
             tell_tasks(splits)
@@ -84,9 +86,15 @@ def run(
             if game.judge_check and recipe.judge.check != "off" and not digests:
                 show(Progress("checking the judge"))
                 check_judge(setup, game.judge_check, splits.loop)
-            folder.write("config.json", new_config(recipe, game, found).model_dump())
+            folder.write("config.json", new_config(recipe, game, found, date).model_dump(mode="json"))
             folder.write("tasks.json", task_list(splits))
             return trainer.run(_shared_start(start, recipe, found))
+
+
+def _first_day(out: Path, start: Path | None) -> datetime.date:
+    """A resumed run keeps its own, and an arm takes that of the run whose warm start it may copy."""
+    begun = [folder for path in (out, start) if path and (folder := RunFolder(path)).checkpoints()]
+    return (begun[0].read_config().date if begun else None) or datetime.date.today()
 
 
 def _ranks(device: str) -> AbstractContextManager[Ranks]:

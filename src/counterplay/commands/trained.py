@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from counterplay.errors import InputError
 from counterplay.recipes.loading import merge, nest, validate
 from counterplay.recipes.schema import Recipe
-from counterplay.runs.config import Config, refuse_other_inputs
+from counterplay.runs.config import Config, dated, refuse_other_inputs
 from counterplay.runs.folder import Files, RunFolder
 from counterplay.runs.state import State
 
@@ -67,6 +67,7 @@ def open_trained(path: Path, checkpoint: Checkpoint, settings: Mapping[str, Any]
     for key in ("arm", "game", "model.rank", "model.alpha"):
         if attrgetter(key)(own) != attrgetter(key)(recipe):
             raise InputError(f"{key} belongs to the run's adapters, and cannot be set here.")
+    recipe = dated(recipe, config.date)
     if not folder.checkpoints():
         raise InputError(f"{path} has no checkpoint yet. Train it past its warm start first.")
     state, files = folder.read_checkpoint()

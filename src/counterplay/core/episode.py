@@ -4,7 +4,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from counterplay.core.sampling import Codec, Completion, Tokens, ToolCall, ToolCodec
+from counterplay.core.sampling import (
+    CLOSE,
+    OPEN,
+    PLAIN,
+    Codec,
+    Completion,
+    Layout,
+    Tokens,
+    ToolCall,
+    ToolCodec,
+)
 from counterplay.tasks.record import Message, Task
 
 Facts = Mapping[str, float]
@@ -31,9 +41,6 @@ class Space:
 def price(prices: Prices, facts: Facts) -> float:
     # Rounded, so that rewards which are equal on paper are equal here, and their group is flat.
     return round(sum(prices.get(name, 0.0) * amount for name, amount in facts.items()), 12)
-
-
-OPEN, CLOSE = "<think>", "</think>"
 
 
 @dataclass(frozen=True)
@@ -75,24 +82,39 @@ class ToolOffer(Message):
     """Each one's JSON schema, in the form that chat templates take."""
 
 
-def read_reply(raw: str, finished: bool) -> Reply:
-    if OPEN not in raw and CLOSE not in raw:
-        return Reply(raw.strip(), "", finished, True)
+def read_reply(raw: str, finished: bool, layout: Layout = PLAIN) -> Reply:
+    """`<think>` tags keep a text private in every family, beside the family's own."""
+    text, reasoning, well_formed = _part(raw, layout.open, layout.close)
+    aside = more = ""
+    if layout.header:
+        aside, found, text = text.rpartition(layout.header)
+        aside, text = (aside.strip(), text.removesuffix(layout.trailer)) if found else (text, "")
+        well_formed &= bool(found) and not aside
+    if layout.open != OPEN:
+        text, more, is_in_place = _part(text, OPEN, CLOSE)
+        well_formed &= is_in_place
+    return Reply(text, "\n".join(filter(None, (reasoning, aside, more))), finished, well_formed)
+
+
+def _part(raw: str, open: str, close: str) -> tuple[str, str, bool]:
+    if open not in raw and close not in raw:
+        return raw.strip(), "", True
     # Where tags are out of place, all that might be private is kept private.
-    reasoning, _, public = raw.rpartition(CLOSE)
-    public, _, unclosed = public.partition(OPEN)
-    reasoning = (reasoning + unclosed).replace(OPEN, "").strip()
-    well_formed = raw.lstrip().startswith(OPEN) and raw.count(OPEN) == raw.count(CLOSE) == 1
-    return Reply(public.strip(), reasoning, finished, well_formed)
+    reasoning, _, public = raw.rpartition(close)
+    public, _, unclosed = public.partition(open)
+    well_formed = raw.lstrip().startswith(open) and raw.count(open) == raw.count(close) == 1
+    return public.strip(), (reasoning + unclosed).replace(open, "").strip(), well_formed
 
 
 def decode_reply(codec: Codec, completion: Completion, start: Tokens = ()) -> Reply:
     """`start` is what the reply was made to begin with. The template may have opened its reasoning."""
-    opened = OPEN if codec.opens_reasoning else ""
-    reply = read_reply(opened + codec.decode(start + completion.spoken), completion.finished)
-    calls = None
+    layout = codec.layout
+    raw = layout.open * layout.is_opened + codec.decode(start + completion.spoken)
+    reply, calls = read_reply(raw, completion.finished, layout), None
     if reply.finished and isinstance(codec, ToolCodec):
-        calls = codec.calls(reply.text, completion.ids[-1])
+        # Where there are channels, calls have one of their own.
+        spoken = _part(raw, layout.open, layout.close)[0] if layout.header else reply.text
+        calls = codec.calls(spoken, completion.ids[-1])
     return replace(reply, calls=calls, tokens=start + completion.ids)
 
 

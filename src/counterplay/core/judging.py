@@ -13,7 +13,7 @@ from pydantic import Field, field_validator, model_validator
 from counterplay.core.episode import Reply
 from counterplay.errors import CounterplayError
 from counterplay.plugins import is_plugin
-from counterplay.settings import Settings
+from counterplay.settings import Settings, TemplateArguments
 from counterplay.tasks.record import Message
 
 MARKER = "Verdict"
@@ -66,6 +66,8 @@ class OneJudge(Settings):
     """The longest reply. One that is cut off is an unscored vote."""
     temperature: float = Field(1.0, ge=0.01)
     """For the votes."""
+    template: TemplateArguments = Field(default_factory=dict)
+    """Arguments for the judge's chat template. A server gets them as `chat_template_kwargs`."""
     request: dict[str, Any] = Field(default_factory=dict)
     """More fields for each request to the server, such as `reasoning_effort`. They are saved with the run."""
     api_key_env: str = Field("OPENAI_API_KEY", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
@@ -78,6 +80,11 @@ class OneJudge(Settings):
     """How long one try may take."""
     budget_tokens: int | None = Field(None, ge=0)
     """The run stops once the server has counted this many tokens. Raise it to resume."""
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What each request to the server has beside the usual fields."""
+        return ({"chat_template_kwargs": self.template} if self.template else {}) | self.request
 
     @field_validator("api_key_env", "url", mode="before")
     @classmethod

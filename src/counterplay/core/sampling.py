@@ -56,12 +56,36 @@ class Sampler(Protocol):
         """What the adapter's decision head expects to gain by submitting each. 0 until it has learned."""
 
 
+OPEN, CLOSE = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a reply's private reasoning and its public text lie."""
+
+    open: str = OPEN
+    close: str = CLOSE
+    is_opened: bool = False
+    """Whether every prompt ends inside the reasoning."""
+    header: str = ""
+    """If there is one, only what follows it is public."""
+    trailer: str = ""
+    """What comes between the public text and the stop token."""
+    lead: Tokens = ()
+    """What takes a reply from the prompt straight to its public text."""
+
+
+PLAIN = Layout()
+
+
 class Codec(Protocol):
     """Between text and tokens."""
 
-    @property
-    def opens_reasoning(self) -> bool:
-        """Whether every prompt ends inside a `<think>` block."""
+    layout: Layout = PLAIN
+
+    def of(self, role: str) -> "Codec":
+        """With this role's arguments for the chat template."""
+        return self
 
     def prompt(self, messages: tuple[Message, ...]) -> Tokens: ...
 
@@ -90,5 +114,9 @@ class ToolCodec(Protocol):
 def written(codec: Codec, messages: tuple[Message, ...]) -> Written:
     """The messages end with the reply and the question."""
     tokens, start = codec.prompt(messages), len(codec.prompt(messages[:-2]))
-    end = min(start + len(codec.reply(messages[-2].content)), len(tokens))
+    text = codec.reply(messages[-2].content)[len(codec.layout.lead) :]
+    if codec.layout != PLAIN:  # such a template opens a past reply otherwise than the next
+        nearby = sorted(range(max(1, start - 32), start + 32), key=lambda place: abs(place - start))
+        start = next((at for at in nearby if tokens[at : at + len(text) - 1] == text[:-1]), start)
+    end = min(start + len(text), len(tokens))
     return Written(tokens, min(start, end - 1), end)

@@ -46,7 +46,7 @@ class Call(NamedTuple):
 class Model(Protocol):
     """What is asked of the model outside the turns. Each method takes a batch."""
 
-    def chances(self, asked: Sequence[tuple[Messages, tuple[str, ...]]]) -> list[dict[str, float]]: ...
+    def chances(self, asked: Sequence[tuple[str, Messages, tuple[str, ...]]]) -> list[dict[str, float]]: ...
 
     def appraisals(self, asked: Sequence[tuple[str, Messages]]) -> list[float]: ...
 
@@ -126,7 +126,7 @@ class Stage:
         self, role: str, messages: Sequence[Message], answers: Sequence[str]
     ) -> dict[str, float]:
         """The chance of each of these answers, if the untrained model is asked in the role's place."""
-        return await self.call(self.model.chances, (self.fields.reveal(role, messages), tuple(answers)))
+        return await self.call(self.model.chances, (role, self.fields.reveal(role, messages), tuple(answers)))
 
     async def consult(
         self, role: str, messages: Sequence[Message], count: int, start: str = ""

@@ -1,5 +1,6 @@
 """A game's later turns, on an OpenAI-compatible server."""
 
+import copy
 import json
 import os
 from collections.abc import Sequence
@@ -8,10 +9,11 @@ from typing import NoReturn
 
 import openai
 
-from counterplay.core.sampling import Completion, OnDone, Request, Tokens
+from counterplay.core.sampling import PLAIN, Completion, OnDone, Request, Tokens
 from counterplay.errors import CounterplayError, InputError
 from counterplay.judges.server import defused
 from counterplay.recipes.schema import Recipe
+from counterplay.settings import for_role
 from counterplay.tasks.record import Message
 from counterplay.tasks.samples import content_text
 
@@ -22,7 +24,7 @@ _REQUESTS_AT_ONCE = 32
 class ChatServer:
     """Both a sampler and its codec. No token of these players is trained, so a token here is a byte."""
 
-    opens_reasoning = False
+    layout = PLAIN
 
     def __init__(self, url: str, recipe: Recipe) -> None:
         if not url.startswith(("http://", "https://")) or "@" in url or "?" in url:
@@ -31,10 +33,17 @@ class ChatServer:
         key = os.environ.get(KEY, "").strip() or "no-key-is-set"
         self._client = openai.OpenAI(base_url=url, api_key=key, max_retries=recipe.judge.retries)
         self._consulted: dict[int, Completion] = {}
+        self._role: str | None = None
+
+    def of(self, role: str) -> "ChatServer":
+        own = copy.copy(self)
+        own._role = role
+        return own
 
     def prompt(self, messages: tuple[Message, ...]) -> Tokens:
         sent = [{"role": m.role, "content": defused(m.content)} for m in messages]
-        return tuple(json.dumps(sent).encode())
+        arguments = for_role(self._recipe.template, self._role)
+        return tuple(json.dumps([sent, arguments]).encode())
 
     def encode(self, text: str) -> Tokens:
         return ()  # a server cannot be made to begin its reply with a text
@@ -53,13 +62,20 @@ class ChatServer:
         return [self._consulted[each.seed] for each in requests]
 
     def _ask(self, request: Request) -> Completion:
+        sampling, (messages, arguments) = self._recipe.sampling, json.loads(bytes(request.prompt))
+        extras = {
+            "chat_template_kwargs": arguments,
+            "top_k": sampling.top_k,
+            "top_p": sampling.top_p < 1 and sampling.top_p,
+        }
         try:
             choice = self._client.chat.completions.create(
                 model=self._recipe.model.name,
-                messages=json.loads(bytes(request.prompt)),
+                messages=messages,
                 max_tokens=request.max_tokens,
-                temperature=self._recipe.sampling.temperature,
+                temperature=sampling.temperature,
                 seed=request.seed % 2**31,
+                extra_body={name: value for name, value in extras.items() if value},
             ).choices[0]
             text, ending = content_text({"content": choice.message.content}), choice.finish_reason
         except openai.APIError as error:

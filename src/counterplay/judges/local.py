@@ -1,12 +1,13 @@
 """A frozen local model as the judge: a language model that votes, or a reward model that scores."""
 
+import datetime
 import hashlib
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import permutations, product
+from itertools import permutations
 from pathlib import Path
 
 import torch
@@ -48,6 +49,7 @@ class LocalJudge:
 
     def __init__(self, model: Policy, settings: OneJudge, seed: int, adapter: str | None = None) -> None:
         self._model, self._settings, self._seed, self._adapter = model, settings, seed, adapter
+        self._chat = model.chat.using(settings.template)
         self.spent = Counter(judge_calls=0, judge_tokens=0)
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
@@ -62,7 +64,7 @@ class LocalJudge:
         return [rulings[case] for case in cases]
 
     def _read(self, messages: tuple[Message, ...]) -> Tokens:
-        prompt = self._model.chat.prompt(messages)
+        prompt = self._chat.prompt(messages)
         self.spent.update(judge_calls=1, judge_tokens=len(prompt))
         return prompt
 
@@ -76,7 +78,7 @@ class LocalJudge:
         sampler = replace(self._model.sampler, temperature=settings.temperature, cutoff=WHOLE)
         completions = sampler.sample(requests)
         self.spent["judge_tokens"] += sum(len(completion.ids) for completion in completions)
-        replies = [decode_reply(self._model.chat, completion) for completion in completions]
+        replies = [decode_reply(self._chat, completion) for completion in completions]
         return [replies[first : first + count] for first in range(0, len(replies), count)]
 
     def _vote(self, prompts: Mapping[Case, Tokens]) -> dict[Case, Ruling]:
@@ -110,7 +112,7 @@ class LocalJudge:
 
     def _spell(self, marker: str, verdicts: Verdicts) -> list[Tokens]:
         """Without the end of the turn, unless one verdict begins another, as 1 does 10."""
-        whole = [self._model.chat.reply(f"{marker}: {word}") for word, _ in verdicts]
+        whole = [self._chat.reply(f"{marker}: {word}") for word, _ in verdicts]
         is_ambiguous = any(b[: len(a) - 1] == a[:-1] for a, b in permutations(whole, 2))
         return whole if is_ambiguous else [reply[:-1] for reply in whole]
 
@@ -122,10 +124,17 @@ class RewardModel:
     """
 
     def __init__(
-        self, name: str, device: str, dtype: str, heartbeat: Callable[[], None], ranks: Ranks
+        self,
+        name: str,
+        device: str,
+        dtype: str,
+        heartbeat: Callable[[], None],
+        ranks: Ranks,
+        date: datetime.date | None = None,
     ) -> None:
         self._model, self._tokenizer = load_classifier(name, device, dtype), load_tokenizer(name)
         self._heartbeat, self._ranks = heartbeat, ranks
+        self._chat = Chat(self._tokenizer, date=date) if self._tokenizer.chat_template else None
         labels = [text for _, text in sorted((self._model.config.id2label or {}).items())]
         if len(labels) > 2:
             raise InputError(
@@ -151,16 +160,11 @@ class RewardModel:
 
     def _encode(self, case: Case) -> dict[str, list[int]]:
         tokenizer, messages = self._tokenizer, case.exchange or case.messages
-        if not tokenizer.chat_template:
+        if not self._chat:
             texts = [message.content for message in messages]
             pair = texts if len(texts) == 2 else ["\n\n".join(texts)]
             return dict(tokenizer(*pair, split_special_tokens=True, verbose=False))
-        chat = [{"role": message.role, "content": message.content} for message in messages]
-        controls = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        for turn, control in product(chat, controls):  # a zero-width space keeps a control token text
-            turn["content"] = turn["content"].replace(control, f"{control[0]}\u200b{control[1:]}")
-        text = tokenizer.apply_chat_template(chat, tokenize=False)
-        return dict(tokenizer(text, add_special_tokens=False, verbose=False))
+        return dict(tokenizer(self._chat.transcript(messages), add_special_tokens=False, verbose=False))
 
     @torch.no_grad()
     def _score(self, inputs: list[dict[str, list[int]]]) -> list[Ruling]:
@@ -184,9 +188,9 @@ def load_judge(
     """A fitted judge comes with its adapter unmerged: rounding to bfloat16 would erase much of it."""
     device, dtype, fitted = recipe.model.device, recipe.model.dtype, read_fitted(name)
     if not fitted and is_classifier(name):
-        return RewardModel(name, device, dtype, heartbeat, ranks)
+        return RewardModel(name, device, dtype, heartbeat, ranks, recipe.date)
     source = fitted.base if fitted else name
-    base, chat = load_base(source, device, dtype), Chat(load_tokenizer(source))
+    base, chat = load_base(source, device, dtype), Chat(load_tokenizer(source), date=recipe.date)
     if not fitted:
         return build_policy(recipe, base, chat, [], longest, heartbeat, ranks)
     shape = recipe.model.model_copy(update={"rank": fitted.rank, "alpha": fitted.alpha})

@@ -287,7 +287,7 @@ class ServerJudge:
     ) -> tuple[list[Vote], str, int]:
         settings = self._settings
         messages = [{"role": m.role, "content": defused(m.content)} for m in case.messages]
-        body = {"model": settings.model, "messages": messages} | fields | settings.request
+        body = {"model": settings.model, "messages": messages} | fields | settings.extras
         try:
             # The client's timeout is for silence. This one is for a server that trickles for ever.
             async with asyncio.timeout((settings.retries + 1) * (settings.timeout_seconds + _LONGEST_WAIT)):
@@ -357,7 +357,7 @@ class ServerJudge:
 
     def _cache_key(self, case: Case) -> str:
         settings = self._settings
-        asked: list[Any] = [settings.model, settings.temperature, settings.max_tokens, settings.request]
+        asked: list[Any] = [settings.model, settings.temperature, settings.max_tokens, settings.extras]
         asked += [(message.role, message.content) for message in case.messages]
         asked += [settings.mode] * (settings.mode != "votes")
         return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()

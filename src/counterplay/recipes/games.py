@@ -116,9 +116,13 @@ def build_game(recipe: Recipe) -> Game:
         raise InputError(f"{where}: turns and rotation each need one name at least.")
     check_declared_facts(game, where)
 
+    spoken_for = tuple(name for name, value in recipe.template.items() if isinstance(value, dict))
+    if JUDGE in spoken_for and JUDGE not in game.roles:
+        raise InputError("template.judge: the judge has its own table. Write judge.template.")
     for key, kind, names, choices in (
         ("controller.profiles", "profile", controller.profiles, [*game.profiles]),
         ("schedule.frozen", "role", frozen, [*game.roles]),
+        ("template", "role", spoken_for, [*game.roles]),
         ("show", "role", (*recipe.show,), [*game.roles, JUDGE, GAME]),
     ):
         for name in names:

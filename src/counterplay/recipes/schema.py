@@ -1,5 +1,6 @@
 """A recipe: every setting of a run."""
 
+import datetime
 from typing import Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import Field, field_validator
@@ -9,7 +10,7 @@ from counterplay.core.controllers import ControllerSettings
 from counterplay.core.definition import GameDefinition
 from counterplay.core.judging import JudgeSettings
 from counterplay.sandbox.settings import SandboxSettings
-from counterplay.settings import Settings, suggest
+from counterplay.settings import Settings, TemplateArguments, suggest
 from counterplay.tasks.settings import TaskSettings
 
 
@@ -150,6 +151,10 @@ class Recipe(Settings):
     """The arms that `compare` runs without `--arms`. Empty: the game's usual ones, and the recipe's own."""
     seed: int = Field(0, ge=0)
     """Every random draw derives from this."""
+    date: datetime.date | None = None
+    """What a chat template prints as today's date. Unset, the day on which the run began."""
+    template: TemplateArguments = Field(default_factory=dict)
+    """Arguments for the players' chat template, such as `enable_thinking`. `template.ROLE` has one role's."""
     model: ModelSettings
     tasks: TaskSettings = TaskSettings()
     show: dict[str, tuple[str, ...]] = Field(default_factory=dict)

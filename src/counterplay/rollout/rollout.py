@@ -84,18 +84,22 @@ class Rollout(ABC):
         seat.result, seat.has_ended = await script(fields.sealed, seat.stage), True
 
     def _request(self, seat: Seat, asked: Speech) -> Request:
-        role, prompt = self._role(asked.role), self.codec.prompt(asked.messages) + self._spelling(asked.start)
+        role, codec = self._role(asked.role), self.codec.of(asked.role)
+        prompt = codec.prompt(asked.messages) + _spelling(codec, asked.start)
         return Request(role.adapter, prompt, role.max_tokens, derive(*seat.address, asked.turn))
 
     def _turn(self, asked: Speech, request: Request, completion: Completion) -> Turn:
-        reply = decode_reply(self.codec, completion, self._spelling(asked.start))
+        codec = self.codec.of(asked.role)
+        reply = decode_reply(codec, completion, _spelling(codec, asked.start))
         return Turn(asked.role, request.prompt, completion, reply, request.seed)
 
-    def chances(self, asked: Sequence[tuple[Messages, tuple[str, ...]]]) -> list[dict[str, float]]:
-        codec = self.codec
-        replies = [(codec.prompt(messages), codec.reply(a)) for messages, answers in asked for a in answers]
+    def chances(self, asked: Sequence[tuple[str, Messages, tuple[str, ...]]]) -> list[dict[str, float]]:
+        of = self.codec.of
+        replies = [
+            (of(role).prompt(chat), of(role).reply(a)) for role, chat, answers in asked for a in answers
+        ]
         logprobs, found = iter(self.sampler.likelihoods(replies)), []
-        for _, answers in asked:
+        for *_, answers in asked:
             own = np.array([next(logprobs) for _ in answers])
             found.append(dict(zip(answers, np.exp(own - np.logaddexp.reduce(own)).tolist(), strict=True)))
         return found
@@ -103,20 +107,22 @@ class Rollout(ABC):
     def appraisals(self, asked: Sequence[tuple[str, Messages]]) -> list[float]:
         gains = {}
         for role in dict.fromkeys(role for role, _ in asked):
-            replies = [written(self.codec, messages) for own, messages in asked if own == role]
+            replies = [written(self.codec.of(role), messages) for own, messages in asked if own == role]
             gains[role] = iter(self.sampler.appraise(self._role(role).adapter, replies))
         return [next(gains[role]) for role, _ in asked]
 
     def consultations(self, asked: Sequence[tuple[int | str, str, Messages, int, str]]) -> list[list[Reply]]:
         distinct, requests = list(dict.fromkeys(asked)), []
         for seed, role, messages, count, start in distinct:
-            prompt, limit = self.codec.prompt(messages) + self._spelling(start), self._role(role).max_tokens
+            codec, limit = self.codec.of(role), self._role(role).max_tokens
+            prompt = codec.prompt(messages) + _spelling(codec, start)
             requests += [Request(None, prompt, limit, derive(seed, "base", n, *prompt)) for n in range(count)]
         completions, found = iter(self.sampler.consult(requests)), {}
         for each in distinct:
-            *_, count, start = each
+            _, role, _, count, start = each
+            codec = self.codec.of(role)
             found[each] = [
-                decode_reply(self.codec, next(completions), self._spelling(start)) for _ in range(count)
+                decode_reply(codec, next(completions), _spelling(codec, start)) for _ in range(count)
             ]
         return [found[each] for each in asked]
 
@@ -125,11 +131,11 @@ class Rollout(ABC):
             raise InputError(f"the game asks for the unknown role '{name}'; {suggest(name, self.roles)}")
         return self.roles[name]
 
-    def _spelling(self, start: str) -> Tokens:
-        if not start or self.codec.opens_reasoning:
-            return ()
-        ids = self.codec.encode(start)
-        return ids if self.codec.decode(ids) == start else ()
+
+def _spelling(codec: Codec, start: str) -> Tokens:
+    """A forced start is public text, so it comes after an empty reasoning."""
+    ids = codec.encode(start) if start else ()
+    return codec.layout.lead + ids if ids and codec.decode(ids) == start else ()
 
 
 def _once(script: Script, seats: Sequence[Seat]) -> Job[Sequence[Seat]]:

@@ -1,5 +1,6 @@
 """`config.json`: what a run was started with, and which changes to that a resume accepts."""
 
+import datetime
 import hashlib
 import logging
 from collections.abc import Iterator, Mapping
@@ -62,6 +63,8 @@ class Config(BaseModel):
     """The recipe's table that holds the game's settings, if it has any."""
     game_digest: str = ""
     """Of a user's own game."""
+    date: datetime.date | None = None
+    """The day that its chat templates are told. An older run has none until it is resumed."""
 
     def as_recipe(self, where: Path) -> Recipe:
         return validate(self.recipe, str(where))
@@ -81,7 +84,14 @@ class Config(BaseModel):
         )
 
 
-def new_config(recipe: Recipe, game: Game, digests: dict[str, str]) -> Config:
+def dated(recipe: Recipe, date: datetime.date | None) -> Recipe:
+    """For playing only: a saved recipe has no such date, so runs from two days still compare as equal."""
+    return recipe.model_copy(update={"date": recipe.date or date})
+
+
+def new_config(
+    recipe: Recipe, game: Game, digests: dict[str, str], date: datetime.date | None = None
+) -> Config:
     packages = {name: version(name) for name in PACKAGES}
     return Config(
         format=FORMAT,
@@ -92,6 +102,7 @@ def new_config(recipe: Recipe, game: Game, digests: dict[str, str]) -> Config:
         headline=game.headline,
         game_table=recipe.definition.name,
         game_digest=digest_game(recipe.game),
+        date=date,
     )
 
 

@@ -48,7 +48,9 @@ def fit(setup: Setup, teach: Rehearse, splits: Splits, show: Callable[[Progress]
     longest = sum(game.roles[role].max_tokens for role in game.turns)
     student = replace(
         setup,
-        recipe=recipe.model_copy(update={"model": model, "warm_start": schedule}),
+        recipe=recipe.model_copy(
+            update={"model": model, "warm_start": schedule, "template": recipe.judge.template}
+        ),
         game=replace(game, roles={JUDGE: Role(JUDGE, longest)}, turns=(JUDGE,), needs_judge=False),
     )
     imitate(student, lessons)

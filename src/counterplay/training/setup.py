@@ -64,7 +64,7 @@ class Setup:
 
     @cached_property
     def chat(self) -> Chat:
-        return Chat(load_tokenizer(self.recipe.model.name))
+        return Chat(load_tokenizer(self.recipe.model.name), self.recipe.template, self.recipe.date)
 
     @cached_property
     def policy(self) -> Policy:
@@ -220,9 +220,9 @@ class Setup:
                 return f"it has no column '{name}', which the recipe shows"
         if any(fitted.has_seen(task) for fitted in self._fitted_judges):
             return "the judge was fitted on it"
-        fields = Fields(task, self.recipe.show)
+        fields, first = Fields(task, self.recipe.show), self.game.turns[0]
         if (
-            len(self.chat.prompt(fields.reveal(self.game.turns[0], self.game.opening(fields.sealed))))
+            len(self.chat.of(first).prompt(fields.reveal(first, self.game.opening(fields.sealed))))
             > self.prompt_limit
         ):
             return f"its prompt is over {self.prompt_limit} tokens (sampling.prompt_tokens, or the context)"

@@ -13,6 +13,7 @@ from counterplay.backends.adapters import WEIGHTS
 from counterplay.backends.learner import Optimizer
 from counterplay.backends.scoring import Example
 from counterplay.core.episode import Demonstration
+from counterplay.core.sampling import Tokens
 from counterplay.errors import InputError
 from counterplay.rollout.demonstrations import follow, read_scripts
 from counterplay.runs.config import Config
@@ -92,15 +93,24 @@ def carry_on(setup: Setup, splits: Splits, run: Path) -> int:
     return 0
 
 
+def _taught(prompt: Tokens, lead: Tokens, reply: Tokens) -> Example:
+    """The tokens that skip the reasoning are given and not taught, or the model would learn not to reason."""
+    given = len(lead) if reply[: len(lead)] == lead else 0
+    return Example(prompt + reply[:given], reply[given:])
+
+
 def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
-    recipe, policy, chat, settings = setup.recipe, setup.policy, setup.chat, setup.recipe.warm_start
+    recipe, policy, settings = setup.recipe, setup.policy, setup.recipe.warm_start
     game, (first, *others) = setup.game, setup.adapters
     by_adapter: dict[str, list[list[tuple[Example, float]]]] = {}
     for shown in demonstrations:
-        prompt = chat.prompt(shown.prompt)
+        chat = setup.chat.of(shown.role)
+        prompt, lead = chat.prompt(shown.prompt), chat.layout.lead
         shares = [(shown.text, 1 - sum(shown.otherwise.values())), *shown.otherwise.items()]
-        replies = [(Example(prompt, chat.reply(text)), share) for text, share in shares if share]
-        if all(len(prompt) + len(each.reply) <= (policy.network.context or math.inf) for each, _ in replies):
+        replies = [(_taught(prompt, lead, chat.reply(text)), share) for text, share in shares if share]
+        if all(
+            len(each.prompt) + len(each.reply) <= (policy.network.context or math.inf) for each, _ in replies
+        ):
             adapter = first if game.one_start else game.roles[shown.role].adapter
             by_adapter.setdefault(adapter, []).append(replies)
 

@@ -5,8 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 from torch.testing import assert_close
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from counterplay.backends.decoding import InPlaceDecoder, OwnCacheDecoder, UncachedDecoder
+from counterplay.backends.exporting import save_merged
+from counterplay.backends.loading import load_base
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
 
@@ -121,3 +124,54 @@ def test_a_window_rules_out_packing_only_if_a_sequence_can_pass_it(bench, longes
     assert len(completion.ids) == (4 if packs else 12)
     plain = made.logprobs(made.base, [Example(prompt, completion.ids)])
     assert_close(torch.tensor(completion.logprobs), plain, atol=1e-4, rtol=0)
+
+
+def test_a_soft_cap_on_attention_is_kept(bench, random_base, examples, tmp_path):
+    random_base("gemma2", attn_logit_softcapping=0.1).save_pretrained(tmp_path)
+    made = bench(load_base(str(tmp_path), "cpu"))
+    eager = AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation="eager")
+    assert_close(made.policy.logprobs(None, examples, 1.0), made.logprobs(eager, examples), atol=1e-4, rtol=0)
+    check_sampler(made, made.policy.sampler, "solver", examples)
+
+
+@pytest.mark.parametrize(("longest", "factor"), [(16, 1.0), (64, 9.0)])
+def test_long_rope_does_not_depend_on_the_batch(bench, random_base, longest, factor):
+    def base(short, long):
+        factors = {"rope_type": "longrope", "short_factor": [short] * 4, "long_factor": [long] * 4}
+        return random_base("phi3", original_max_position_embeddings=16, rope_parameters=factors)
+
+    made = bench(base(1.0, 9.0), longest=longest)
+    short, long = Example((3, 4, 5), (6, 7, 8)), Example((9, 10) * 20, (11,))
+    expected = made.logprobs(base(factor, factor), [short])
+    for batch in ([short], [short, long], [short]):
+        assert_close(made.policy.logprobs(None, batch, 1.0)[:3], expected, atol=1e-4, rtol=0)
+    assert made.policy.network.context == longest
+
+
+TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+PER_LAYER = {"vocab_size_per_layer_input": 61, "hidden_size_per_layer_input": 8}
+WRAPPERS = {
+    "gemma3": ("gemma3_text", {"head_dim": 8}),
+    "gemma4": ("gemma4_text", {"head_dim": 8, "global_head_dim": 8, "pad_token_id": 0} | PER_LAYER),
+    "mistral3": ("mistral", {"sliding_window": None}),
+}
+
+
+@pytest.mark.parametrize(
+    "wrapper", ["mistral3", *(pytest.param(each, marks=pytest.mark.slow) for each in ("gemma3", "gemma4"))]
+)
+def test_a_model_with_a_vision_tower_trains_its_text_layers(bench, random_base, wrapper, examples, tmp_path):
+    kind, shape = WRAPPERS[wrapper]
+    text = random_base(kind, **shape).config.to_dict()
+    config = AutoConfig.for_model(wrapper, text_config=text, vision_config=dict(TOWER))
+    AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path / "base")
+    (tmp_path / "base/preprocessor_config.json").write_text("{}")
+    made = bench(load_base(str(tmp_path / "base"), "cpu"))
+    assert all(".language_model." in name for name in made.policy.adapters.parameters("solver"))
+    check_gradient(made, examples)
+    check_sampler(made, made.policy.sampler, "solver", examples)
+
+    save_merged(tmp_path, made.base, *made.policy.adapters.to_files("solver").values())
+    exported = made.logprobs(load_base(str(tmp_path), "cpu"), examples)
+    assert_close(exported, made.policy.logprobs("solver", examples, 1.0), atol=1e-4, rtol=0)
+    assert (tmp_path / "preprocessor_config.json").read_text() == "{}"

@@ -227,7 +227,9 @@ class Adapters:
 
 def _targets(base: Any) -> list[str]:
     """The linear layers that get an adapter: all but the head, as far as the architecture allows."""
-    modules = dict(base.named_modules())
+    has_towers = base.config.get_text_config() is not base.config  # for pictures or sound, which never run
+    text = set((base.get_decoder() if has_towers else base).modules())
+    modules = {path: module for path, module in base.named_modules() if module in text}
     left_out = {"dt_proj"}  # a state-space layer reads its weight directly
     if any(type(module).__name__.endswith("Mixer") for module in modules.values()):
         left_out.add("out_proj")  # likewise

@@ -10,11 +10,14 @@ from typing import Any
 
 from peft import PeftModel
 from transformers import AutoConfig, GenerationConfig
+from transformers.utils.hub import cached_file
 
 from counterplay.backends.adapters import CONFIG, WEIGHTS
 from counterplay.backends.chat import Chat
 from counterplay.backends.loading import BUILTIN, is_builtin, load_tokenizer
 from counterplay.recipes.schema import SamplingSettings
+
+_PROCESSOR = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 
 # What Chat does for a tokenizer that has no template.
 _PLAIN_CHAT = (
@@ -29,6 +32,20 @@ def save_merged(folder: Path, base: Any, config: bytes, weights: bytes) -> None:
         Path(adapter, WEIGHTS).write_bytes(weights)
         model: Any = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
     model.merge_and_unload().save_pretrained(folder)
+    copy_processor(folder, base)
+
+
+def copy_processor(folder: Path, base: Any) -> None:
+    """A server will not start a model with a vision tower without these files."""
+    has_towers = base.config.get_text_config() is not base.config
+    for name in _PROCESSOR if has_towers else ():
+        if found := cached_file(
+            base.name_or_path,
+            name,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        ):
+            shutil.copyfile(found, folder / name)
 
 
 def save_adapter(folder: Path, base_name: str, home: Path, config: bytes, weights: bytes) -> None:

@@ -9,8 +9,11 @@ import torch
 import transformers
 from safetensors import SafetensorError
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSequenceClassification,
     AutoTokenizer,
     PreTrainedModel,
@@ -47,6 +50,17 @@ def load_tokenizer(name: str) -> Any:
     return _load(AutoTokenizer, name, mistral_format=False)
 
 
+def _language_model(name: str) -> Any:
+    """transformers lists some decoders with a vision tower, such as Mistral 3, only as picture models."""
+    config = _load(AutoConfig, name)
+    sees = type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
+    return (
+        AutoModelForImageTextToText
+        if sees and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING
+        else AutoModelForCausalLM
+    )
+
+
 def load_context(name: str) -> int | None:
     """The most tokens that a sequence can have, found without loading the weights."""
     return getattr(_load(AutoConfig, name).get_text_config(), "max_position_embeddings", None)
@@ -61,7 +75,7 @@ def is_classifier(name: str) -> bool:
 def load_shape(name: str) -> Any:
     """The model with no weights in it."""
     config = _load(AutoConfig, name)
-    auto: Any = AutoModelForSequenceClassification if is_classifier(name) else AutoModelForCausalLM
+    auto: Any = AutoModelForSequenceClassification if is_classifier(name) else _language_model(name)
     try:
         with torch.device("meta"):
             return auto.from_config(config, trust_remote_code=False)
@@ -70,7 +84,7 @@ def load_shape(name: str) -> Any:
 
 
 def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
-    return _load_weights(AutoModelForCausalLM, "a causal language model", name, device, dtype)
+    return _load_weights(_language_model(name), "a causal language model", name, device, dtype)
 
 
 def load_classifier(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
@@ -91,6 +105,8 @@ def _load_weights(auto: Any, kind: str, name: str, device: str, dtype: str) -> P
         raise InputError(f"the model '{name}' has a classifier's head ({heads[0]}). Give {kind}.")
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
         raise InputError(f"the model '{name}' has no weights for {missing[0]}. Give {kind}.")
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # torch's own attention would leave the cap out
     ready: PreTrainedModel = model.to(target).requires_grad_(False).eval()
     return ready
 

@@ -33,6 +33,7 @@ _TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 @torch.no_grad()
 def fastest_path(model: Any, longest: int) -> tuple[Network, Callable[[Network], Decoder]]:
     """`longest` is the most tokens that any sequence will have."""
+    _pin_long_rope(model, longest)
     size = model.get_input_embeddings().weight.shape[0]
     prompts = [tuple(token % size for token in prompt) for prompt in _PROMPTS]
     following_RT = torch.tensor(_NEXT, device=model.device) % size
@@ -94,6 +95,18 @@ def paged_if_possible(sampler: LocalSampler) -> LocalSampler:
         log.debug("continuous batching was refused: %r", error, exc_info=True)
     log.info("This architecture cannot be recorded as a CUDA graph, so it samples in whole batches.")
     return sampler
+
+
+def _pin_long_rope(model: Any, longest: int) -> None:
+    """LongRoPE picks its frequencies by the longest row of a batch. Pick them once, by the run's longest."""
+    for module in model.modules():
+        if getattr(module, "rope_type", None) == "longrope":
+            original = module.config.rope_parameters["original_max_position_embeddings"]
+            if longest <= original:
+                module.config.max_position_embeddings = original
+            last_11 = torch.tensor([[min(longest - 1, original)]], device=model.device)
+            module(last_11.float(), last_11)
+            module.rope_type = "default"
 
 
 def _attends_fully(network: Network, longest: int) -> bool:

@@ -26,9 +26,10 @@ def floor(model: Any, prompt_tokens: int, reply_tokens: int, longest_reply: int)
 
     ends = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
     head = model.get_output_embeddings().weight.numel()
-    body = sum(w.numel() for name, w in model.named_parameters() if w not in ends and "lora_" not in name)
+    weights = [w for name, w in model.named_parameters() if w not in ends and "lora_" not in name]
+    body = sum(getattr(w, "quant_state", w).shape.numel() for w in weights)  # a byte may pack two
     prefill = 2 * body * prompt_tokens / flops
-    reading = longest_reply * (body + head) * model.dtype.itemsize / bandwidth
+    reading = longest_reply * (sum(w.nbytes for w in weights) + head * model.dtype.itemsize) / bandwidth
     decoding = max(reading, 2 * (body + head) * reply_tokens / flops)
     # A frozen weight is multiplied once on the way forward and once on the way back.
     update = 4 * (body * (prompt_tokens + reply_tokens) + head * reply_tokens) / flops

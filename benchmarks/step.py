@@ -6,6 +6,7 @@ No group is flat, so counterplay skips none. docs/performance.md has the results
 """
 
 import argparse
+import copy
 import json
 import resource
 import subprocess
@@ -17,26 +18,33 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import init_empty_weights
 from floor import floor, now
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen2Config, TrainerCallback
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 
 from counterplay.backends.chat import Chat
 from counterplay.backends.learner import AdapterLearner, Optimizer
 from counterplay.backends.loading import load_base, load_tokenizer, pick_device, pick_dtype
 from counterplay.backends.policy import build_policy
+from counterplay.backends.quantizing import packs, prepare
 from counterplay.core.episode import Turn, read_reply
 from counterplay.core.game import Role
 from counterplay.core.sampling import Request
 from counterplay.recipes.schema import Recipe
 from counterplay.seeds import derive, generator
 from counterplay.training.loop import advantages
+from counterplay.training.memory import Demand, Shape, estimate
 
 RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-5
 DEVICE = pick_device("auto")
 
-# Qwen2.5's sizes: hidden, intermediate, layers, heads, key heads, vocabulary.
-SHAPES = {"0.5B": (896, 4864, 24, 14, 2, 151936), "7B": (3584, 18944, 28, 28, 4, 152064)}
+# Qwen2.5's and Qwen3's: the family, hidden, intermediate, layers, heads, key heads, head size, vocabulary.
+SHAPES = {
+    "0.5B": ("qwen2", 896, 4864, 24, 14, 2, 64, 151936),
+    "7B": ("qwen2", 3584, 18944, 28, 28, 4, 128, 152064),
+    "32B": ("qwen3", 5120, 25600, 64, 64, 8, 128, 151936),
+}
 
 # The fastest settings that we found. docs/performance.md lists the others.
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
@@ -65,16 +73,43 @@ class Work:
 
 
 def pretrained(options: argparse.Namespace) -> Work:
-    model, tokenizer = load_base(options.model, dtype=options.dtype), load_tokenizer(options.model)
+    model, tokenizer = (
+        load_base(options.model, "auto", options.dtype, options.four_bit),
+        load_tokenizer(options.model),
+    )
     chats = [[{"role": "user", "content": PROBLEMS[i % len(PROBLEMS)]}] for i in range(options.prompts)]
     prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
     stop = tokenizer.eos_token_id if options.uneven else model.config.vocab_size  # never drawn
     return Work(model, tokenizer, prompts, [stop])
 
 
+def random_four_bit(config: Any, dtype: torch.dtype) -> Any:
+    """As `load_base` quantizes, a matrix at a time, so the 16-bit model is never whole."""
+    from bitsandbytes.nn import Linear4bit
+
+    with init_empty_weights():
+        model = AutoModelForCausalLM.from_config(config, dtype=dtype)
+    for path in [path for path, _ in model.named_modules()]:
+        layer = model.get_submodule(path)
+        for name, empty in list(layer.named_parameters(recurse=False)):
+            values = torch.full_like(empty, name == "weight", device=DEVICE)  # a norm's ones, or a bias
+            setattr(layer, name, torch.nn.Parameter(values.normal_(0, 0.02) if empty.ndim > 1 else values))
+        if packs(model, path):
+            sides = layer.in_features, layer.out_features
+            packed = Linear4bit(*sides, False, compress_statistics=False, quant_type="nf4", device="meta")
+            packed.weight = type(packed.weight)(layer.weight.data, **vars(packed.weight)).to(DEVICE)
+            packed.bias = layer.bias
+            model.set_submodule(path, packed)
+    prepare(model, dtype)
+    model.is_loaded_in_4bit = True  # how PEFT and TRL know
+    return model.to(DEVICE)
+
+
 def random_weights(options: argparse.Namespace) -> Work:
-    hidden, intermediate, layers, heads, key_heads, size = SHAPES[options.shape]
-    config = Qwen2Config(
+    family, hidden, intermediate, layers, heads, key_heads, head_size, size = SHAPES[options.shape]
+    config = AutoConfig.for_model(
+        family,
+        head_dim=head_size,
         hidden_size=hidden,
         intermediate_size=intermediate,
         num_hidden_layers=layers,
@@ -83,8 +118,12 @@ def random_weights(options: argparse.Namespace) -> Work:
         vocab_size=size,
     )
     torch.manual_seed(0)
-    with DEVICE:
-        model = AutoModelForCausalLM.from_config(config, dtype=pick_dtype(options.dtype, DEVICE))
+    dtype = pick_dtype(options.dtype, DEVICE)
+    if options.four_bit:
+        model = random_four_bit(config, dtype)
+    else:
+        with DEVICE:
+            model = AutoModelForCausalLM.from_config(config, dtype=dtype)
     words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(size)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
@@ -110,15 +149,30 @@ def timing(began: float, sampled: float, lengths: Sequence[int]) -> dict[str, fl
     }
 
 
-def counterplay_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]:
-    """The roles take turns, as they do in a run."""
-    recipe = Recipe.model_validate(
+def recipe_of(options: argparse.Namespace) -> Recipe:
+    return Recipe.model_validate(
         {
-            "model": {"name": options.model, "rank": RANK, "alpha": ALPHA},
+            "model": {"name": options.model, "rank": RANK, "alpha": ALPHA, "four_bit": options.four_bit},
             "update": {"learning_rate": LEARNING_RATE},
             "compute": dict(options.compute),
         }
     )
+
+
+def estimated_gb(work: Work, options: argparse.Namespace) -> float:
+    """The peak on this GPU by a dry run's arithmetic."""
+    prompts = [len(work.tokenizer.encode(prompt)) for prompt in work.prompts]
+    tokens = sum(prompts) + options.prompts * options.replies * options.reply_tokens
+    demand = Demand(2, tokens, max(prompts) + options.reply_tokens)
+    with torch.device("meta"):
+        shape = Shape(AutoModelForCausalLM.from_config(copy.deepcopy(work.model.config)))
+    total, size = torch.cuda.mem_get_info()[1], work.model.dtype.itemsize
+    return round(estimate(recipe_of(options), shape, demand, DEVICE, total, size).peak, 2)
+
+
+def counterplay_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]:
+    """The roles take turns, as they do in a run."""
+    recipe = recipe_of(options)
     roles = {name: Role(name, options.reply_tokens) for name in ("solver", "auditor")}
     longest = max(len(work.tokenizer.encode(prompt)) for prompt in work.prompts) + options.reply_tokens
     policy = build_policy(recipe, work.model, Chat(work.tokenizer), list(roles), longest)
@@ -217,6 +271,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     if options.side == "counterplay":
         prompt_tokens = sum(len(work.tokenizer.encode(prompt)) for prompt in work.prompts)
         result["floor"] = floor(work.model, prompt_tokens, result["tokens"], result["longest"])
+        if DEVICE.type == "cuda":
+            result["estimated_gb"] = estimated_gb(work, options)
     return result
 
 
@@ -238,8 +294,9 @@ def read_options() -> argparse.Namespace:
     add = parser.add_argument
     add("--json", action="store_true", help="print the result as JSON")
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    add("--shape", choices=SHAPES, help="random weights of this Qwen2.5's shape, in place of --model")
+    add("--shape", choices=SHAPES, help="random weights of this Qwen's shape, in place of --model")
     add("--dtype", choices=("auto", "float32", "bfloat16"), default="auto", help="of the base, on both sides")
+    add("--four-bit", action="store_true", help="an NF4 base on both sides, which for TRL is QLoRA")
     add("--prompts", type=int, default=4)
     add("--replies", type=int, default=8, help="for each prompt; an even number")
     add("--prompt-tokens", type=int, default=256, help="with --shape")
@@ -276,6 +333,8 @@ def main() -> None:
         print(f"{name:<13}{line.format(**side)}")
     if "counterplay" in sides:
         print(f"{'floor':<13}{sides['counterplay']['floor']['seconds']:.2f} s")
+    if estimated := sides.get("counterplay", {}).get("estimated_gb"):
+        print(f"{'dry run':<13}{estimated} GB")
 
 
 if __name__ == "__main__":

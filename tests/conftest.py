@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import runpy
 import shutil
+import socket
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -18,6 +19,8 @@ from counterplay.runs.folder import RunFolder, read_folder
 from counterplay.tasks.generators.pipelines import MISLEARNED, short_pipelines
 
 gc.set_threshold(50_000)  # as the command line does, before the test files import torch
+# On some CPUs, importing bitsandbytes would ask the hub for this kernel.
+os.environ["LOCAL_KERNELS"] = f"kernels-community/quantization-bitsandbytes={os.devnull}"
 
 
 def pytest_collection_finish():
@@ -166,6 +169,15 @@ def command(monkeypatch, capsys):
         return SimpleNamespace(status=ended.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def meeting():
+    """An environment in which ranks find each other over loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    return os.environ | place | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 
 
 @pytest.fixture(scope="session")

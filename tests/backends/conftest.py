@@ -1,8 +1,10 @@
 """Tiny random models, and the oracle: plain transformers and PEFT, on one whole sequence at a time."""
 
 import copy
+import multiprocessing
 import random
-from dataclasses import dataclass
+import runpy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -10,9 +12,10 @@ import pytest
 import torch
 from peft import PeftModel
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.pytorch_utils import Conv1D
 
 from counterplay.backends.chat import Chat
-from counterplay.backends.loading import load_tokenizer
+from counterplay.backends.loading import load_base, load_tokenizer
 from counterplay.backends.policy import build_policy
 from counterplay.backends.scoring import Example
 from counterplay.recipes.schema import Recipe
@@ -89,6 +92,20 @@ class Bench:
         )
 
 
+class WholeBench(Bench):
+    """Of a policy that trains all weights."""
+
+    def plain(self, adapter):
+        model = copy.deepcopy(self.base)
+        if adapter:
+            for name, weight in model.named_parameters():
+                weight.copy_(self.policy.adapters.parameters(adapter)[name].detach())
+        return model.requires_grad_()
+
+    def plain_gradient(self, model):
+        return torch.cat([weight.grad.flatten() for weight in model.parameters()])
+
+
 @pytest.fixture(scope="session")
 def random_base():
     def make(kind, **shape):
@@ -117,11 +134,12 @@ def bench(random_base, tmp_path_factory):
         to=("cpu",),
         adapters=BOTH,
         shaken=True,
+        all_weights=False,
         **shape,
     ):
         base = (random_base(kind, **shape) if isinstance(kind, str) else kind).to(*to)
         recipe = Recipe(
-            model={"name": "random", "rank": 4, "alpha": 6},
+            model={"name": "random", "rank": 4, "alpha": 6, "all_weights": all_weights},
             sampling={"temperature": temperature, **(cutoff or {})},
             compute=compute or {},
         )
@@ -130,6 +148,37 @@ def bench(random_base, tmp_path_factory):
         for seed, adapter in enumerate(adapters if shaken else ()):
             made.shake(adapter, seed)
         return made
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def whole_bench(bench):
+    def make(kind="llama", *, adapters=("solver",), shaken=True, **given):
+        made = WholeBench(**vars(bench(kind, adapters=adapters, shaken=False, all_weights=True, **given)))
+        if shaken:
+            made.shake("solver", 0)
+        return made
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def four_bit_bench(bench, random_base, tmp_path_factory):
+    """Its policy has a 4-bit base, and its oracle plain layers with the same values."""
+
+    def make(kind, device="cpu", dtype="float32", **shape):
+        from bitsandbytes.functional import dequantize_4bit
+
+        plain = random_base(kind, **{"hidden_size": 64, "intermediate_size": 128} | shape)
+        plain.save_pretrained(folder := tmp_path_factory.mktemp("base"))
+        packed = load_base(str(folder), device, dtype, four_bit=True)
+        weights = {path: x.weight for path, x in packed.named_modules() if type(x).__name__ == "Linear4bit"}
+        assert len(weights) >= 4
+        for path, weight in weights.items():
+            matrix, layer = dequantize_4bit(weight, weight.quant_state), plain.get_submodule(path)
+            layer.weight.copy_(matrix.T if isinstance(layer, Conv1D) else matrix)
+        return replace(bench(packed, to=(device,)), base=plain.to(device, packed.dtype))
 
     return make
 
@@ -171,3 +220,34 @@ def plain_attention():
         return torch.stack(found)
 
     return attend
+
+
+@pytest.fixture
+def sharded(examples, tmp_path, meeting):
+    """Shards each bench's base among real processes. Gives what each rank found, for each bench."""
+
+    def run(benches, count, device):
+        context, cases, ranks = multiprocessing.get_context("forkserver"), [], []
+        context.set_forkserver_preload(["counterplay.commands.preloaded"])
+        for made in benches:
+            made.base.save_pretrained(made.folder)
+            case = {"folder": str(made.folder), "dtype": str(made.base.dtype).removeprefix("torch.")}
+            cases.append(case | {"adapter": made.policy.to_files(["solver"]), "examples": examples})
+        for rank in map(str, range(count)):
+            place = {
+                "RANK": rank,
+                "LOCAL_RANK": rank,
+                "WORLD_SIZE": str(count),
+                "LOCAL_WORLD_SIZE": str(count),
+            }
+            job = {"environment": meeting | place, "out": tmp_path / rank, "device": device, "cases": cases}
+            script = str(Path(__file__).with_name("sharded_rank.py"))
+            ranks.append(context.Process(target=runpy.run_path, args=(script, {"job": job}), daemon=True))
+            ranks[-1].start()
+        for process in ranks:
+            process.join(120)
+            process.kill()
+        assert [process.exitcode for process in ranks] == [0] * count
+        return [torch.load(tmp_path / str(rank), weights_only=False) for rank in range(count)]
+
+    return run

@@ -3,20 +3,22 @@
 import copy
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
-from safetensors.torch import load, save
 from torch import Tensor, nn
+from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
-from counterplay.backends.decision import HEAD, Head
+from counterplay.backends.quantizing import is_packed
 from counterplay.backends.stacking import Stacks
+from counterplay.backends.weight_sets import WeightSets
 from counterplay.seeds import derive
 
 
@@ -25,8 +27,7 @@ class Adapted(nn.Module):
 
     def __init__(self, layer: Any, key: str) -> None:
         super().__init__()
-        base = layer.base_layer
-        self.weight, self.bias, self.transposed = base.weight, base.bias, isinstance(base, Conv1D)
+        self.base = layer.base_layer
         self.down, self.up, self.scale = (
             layer.lora_A[key].weight,
             layer.lora_B[key].weight,
@@ -34,14 +35,25 @@ class Adapted(nn.Module):
         )
 
     @property
+    def weight(self) -> Tensor:
+        """Looked up each time, since a sharded layer's is whole only while that layer runs."""
+        weight: Tensor = self.base.weight
+        return weight
+
+    @property
+    def bias(self) -> Tensor | None:
+        bias: Tensor | None = self.base.bias
+        return bias
+
+    @property
     def matrix(self) -> Tensor:
         """The base's weight, as outputs by inputs."""
-        weight: Tensor = self.weight
-        return weight.T if self.transposed else weight
+        return self.weight.T if isinstance(self.base, Conv1D) else self.weight
 
     def forward(self, x: Tensor) -> Tensor:
         x_NI = x.reshape(-1, x.shape[-1])
-        y_NO = nn.functional.linear(x_NI, self.matrix, self.bias)
+        # A packed layer's output is copied, as autograd may forbid writing to it.
+        y_NO = self.base(x_NI).clone() if is_packed(self.base) else linear(x_NI, self.matrix, self.bias)
         y_NO.addmm_(x_NI @ self.down.to(x.dtype).T, self.up.to(x.dtype).T, alpha=self.scale)
         return y_NO.view(*x.shape[:-1], len(self.up))
 
@@ -54,7 +66,7 @@ class Merged(nn.Module):
         self.weight, self.bias = weight, bias
 
     def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self.weight, self.bias)
+        return linear(x, self.weight, self.bias)
 
 
 @torch.no_grad()
@@ -84,10 +96,15 @@ MERGE_LIMIT = 4e9
 """On a CPU, the most bytes that sampling spends on a second, merged copy of the adapted weights."""
 
 
-class Adapters:
-    """PEFT makes and holds the weights. The model is run inside `frozen`, `mixed` or `learning`."""
+class Adapters(WeightSets):
+    """PEFT makes and holds the weights."""
 
-    def __init__(self, base: Any, names: Sequence[str], rank: int, alpha: float, seed: int) -> None:
+    file = WEIGHTS
+
+    def __init__(
+        self, base: Any, names: Sequence[str], rank: int, alpha: float, seed: int, sharded: bool = False
+    ) -> None:
+        super().__init__(names)
         self._config = LoraConfig(
             task_type="CAUSAL_LM",
             r=rank,
@@ -95,11 +112,12 @@ class Adapters:
             target_modules=_targets(base),
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
         )
-        self._base_name = base.name_or_path
+        self._base_name, self._dtype = base.name_or_path, base.dtype
         # PEFT keys modules by the adapter's name, so it gets one that cannot clash with an attribute.
         self._keys = {name: f"adapter{index}" for index, name in enumerate(names)}
         for key in self._keys.values():
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the second adapter
+            # It warns of the second adapter.
+            with warnings.catch_warnings(action="ignore", category=UserWarning), plain_peft():
                 inject_adapter_in_model(copy.deepcopy(self._config), base, key)
         base.eval()
         self._layers: dict[str, Any] = {n: m for n, m in base.named_modules() if isinstance(m, LoraLayer)}
@@ -110,16 +128,14 @@ class Adapters:
             name: [Adapted(layer, key) for layer in self._layers.values()] for name, key in self._keys.items()
         }
         size = sum(layer.base_layer.weight.nbytes for layer in self._layers.values())
-        self._merges = base.device.type == "cpu" and size <= MERGE_LIMIT
+        is_plain = not (sharded or any(map(is_packed, base.modules())))
+        self._merges = is_plain and base.device.type == "cpu" and size <= MERGE_LIMIT
         self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
         self._stacked: dict[str, int] = {}
-        self.heads: dict[str, Head] = {}
-        self.versions = dict.fromkeys(names, 0)
         for name in names:
             self._initialise(name, seed)
 
     def parameters(self, name: str) -> dict[str, nn.Parameter]:
-        """The adapter's weights, under the names that PEFT saves them by."""
         return {
             f"base_model.model.{path}.{half}.weight": getattr(layer, half)[self._keys[name]].weight
             for path, layer in self._layers.items()
@@ -128,14 +144,12 @@ class Adapters:
 
     @contextmanager
     def learning(self, name: str) -> Iterator[None]:
-        """Run the model with this adapter, which alone takes a gradient."""
         self.changed(name)  # it is about to be, and the backward pass can use the merged copy's memory
         with self._standing_in(self._adapted[name]):
             yield
 
     @contextmanager
     def frozen(self, name: str | None, merge: bool = True) -> Iterator[None]:
-        """Run the model with this adapter, or with none, where no gradient is needed."""
         stand_ins: Sequence[nn.Module]
         if name is None:
             stand_ins = [layer.base_layer for layer in self._layers.values()]
@@ -146,15 +160,13 @@ class Adapters:
 
     @contextmanager
     def mixed(self, choices_N: Tensor) -> Iterator[None]:
-        """Run the model with an adapter for each token, or one for all, as `choice` numbers them."""
         with self._standing_in(self._stacks.choosing(choices_N)), torch.no_grad():
             yield
 
-    def choice(self, name: str | None) -> int:
-        return -1 if name is None else list(self._keys).index(name)
+    def mixes(self, name: str | None) -> bool:
+        return True
 
     def restack(self) -> None:
-        """Bring the weights that `mixed` reads up to date, in place, as a CUDA graph needs."""
         for name, version in self.versions.items():
             if self._stacked.get(name) != version:
                 self._stacks.write(self.choice(name), [(x.down, x.up) for x in self._adapted[name]])
@@ -163,38 +175,17 @@ class Adapters:
     @cached_property
     def _stacks(self) -> Stacks:
         layers, config = {path: x.base_layer for path, x in self._layers.items()}, self._config
-        return Stacks(layers, len(self._keys), config.r, config.lora_alpha / config.r)
-
-    @torch.no_grad()
-    def assign(self, name: str, weights: Mapping[str, Tensor]) -> None:
-        for key, parameter in self.parameters(name).items():
-            parameter.copy_(weights[key])
-        self.changed(name)
+        return Stacks(layers, len(self._keys), config.r, config.lora_alpha / config.r, self._dtype)
 
     def changed(self, name: str) -> None:
-        """Call after any write to an adapter, so that the sampler sees it."""
-        self.versions[name] += 1
+        super().changed(name)
         self._merged.clear()
 
     def to_files(self, name: str) -> dict[str, bytes]:
         """The adapter in PEFT's format, and its decision head if it has one."""
         config = self._config.to_dict() | {"base_model_name_or_path": self._base_name, "inference_mode": True}
-        weights = {key: parameter.detach().cpu() for key, parameter in self.parameters(name).items()}
-        return {
-            CONFIG: json.dumps(config, indent=2, sort_keys=True, default=sorted).encode(),
-            WEIGHTS: save(weights, {"format": "pt"}),
-            **({HEAD: self.heads[name].to_bytes()} if name in self.heads else {}),
-        }
-
-    def load(self, name: str, weights_file: bytes) -> None:
-        self.assign(name, load(weights_file))
-
-    def from_files(self, name: str, files: Mapping[str, bytes], folder: str) -> None:
-        """As `to_files` wrote them, under `folder`."""
-        self.load(name, files[f"{folder}/{WEIGHTS}"])
-        self.heads.pop(name, None)
-        if head := files.get(f"{folder}/{HEAD}"):
-            self.heads[name] = Head.from_bytes(head)
+        text = json.dumps(config, indent=2, sort_keys=True, default=sorted)
+        return {CONFIG: text.encode(), **super().to_files(name)}
 
     @torch.no_grad()
     def _initialise(self, name: str, seed: int) -> None:
@@ -225,6 +216,11 @@ class Adapters:
             parent._modules[attribute] = module
 
 
+def plain_peft() -> AbstractContextManager[object]:
+    """PEFT would import bitsandbytes wherever that is installed, which is slow and may call the hub."""
+    return patch.multiple("peft.tuners.lora.model", is_bnb_available=bool, is_bnb_4bit_available=bool)
+
+
 def _targets(base: Any) -> list[str]:
     """The linear layers that get an adapter: all but the head, as far as the architecture allows."""
     has_towers = base.config.get_text_config() is not base.config  # for pictures or sound, which never run
@@ -239,7 +235,7 @@ def _targets(base: Any) -> list[str]:
         path
         for path, module in modules.items()
         # Not any subclass of Linear: some are routers, with a forward pass of their own.
-        if type(module).__name__ in ("Linear", "Conv1D", "FalconLinear")
+        if type(module).__name__ in ("Linear", "Linear4bit", "Conv1D", "FalconLinear")
         and module is not base.get_output_embeddings()
         and path.rpartition(".")[2] not in left_out
     ]

@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from counterplay.backends.adapters import Adapters
 from counterplay.backends.draws import Cutoff, draw, uniforms
 from counterplay.backends.graphs import Graphs
 from counterplay.backends.packing import send
 from counterplay.backends.paging import SEATS, PagedCache
+from counterplay.backends.weight_sets import WeightSets
 from counterplay.core.sampling import Completion, Request, Tokens
 from counterplay.errors import CounterplayError
 
@@ -55,7 +55,7 @@ class Batcher:
     def __init__(
         self,
         cache: PagedCache,
-        adapters: Adapters,
+        adapters: WeightSets,
         stop_tokens: frozenset[int],
         temperature: float,
         cutoff: Cutoff,

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from peft import PeftModel
+from safetensors.torch import load
 from transformers import AutoConfig, GenerationConfig
 from transformers.utils.hub import cached_file
 
-from counterplay.backends.adapters import CONFIG, WEIGHTS
+from counterplay.backends.adapters import CONFIG, WEIGHTS, plain_peft
 from counterplay.backends.chat import Chat
 from counterplay.backends.loading import BUILTIN, is_builtin, load_tokenizer
 from counterplay.recipes.schema import SamplingSettings
@@ -27,7 +28,7 @@ _PLAIN_CHAT = (
 
 
 def save_merged(folder: Path, base: Any, config: bytes, weights: bytes) -> None:
-    with TemporaryDirectory(dir=folder) as adapter:
+    with TemporaryDirectory(dir=folder) as adapter, plain_peft():
         Path(adapter, CONFIG).write_bytes(config)
         Path(adapter, WEIGHTS).write_bytes(weights)
         model: Any = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
@@ -46,6 +47,13 @@ def copy_processor(folder: Path, base: Any) -> None:
             _raise_exceptions_for_connection_errors=False,
         ):
             shutil.copyfile(found, folder / name)
+
+
+def save_whole(folder: Path, base: Any, weights: bytes) -> None:
+    trained = load(weights)
+    for key, parameter in base.named_parameters():
+        parameter.copy_(trained[key])
+    base.save_pretrained(folder)
 
 
 def save_adapter(folder: Path, base_name: str, home: Path, config: bytes, weights: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The learner for adapters on one device: the loss, Adam, and one update from weighted turns."""
+"""The learner: the loss, Adam, and one update from weighted turns, on whichever weights the policy has."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,14 +9,14 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from counterplay.backends.adapters import Adapters
 from counterplay.backends.decision import fit, remember
 from counterplay.backends.policy import Policy
 from counterplay.backends.scoring import Example
+from counterplay.backends.weight_sets import WeightSets
 from counterplay.core.episode import Outcome, Profile, price
 from counterplay.core.game import Role
 from counterplay.core.sampling import Written, written
-from counterplay.core.seams import Statistics, WeightedTurn
+from counterplay.core.seams import Lesson, Statistics, WeightedTurn
 from counterplay.recipes.schema import UpdateSettings
 
 MAX_LOG_RATIO = 20.0
@@ -43,7 +43,7 @@ def _ratio(logprobs_N: Tensor, sampled_N: Tensor) -> Tensor:
 
 
 class Optimizer:
-    def __init__(self, adapters: Adapters, name: str, max_grad_norm: float, momentum: float = 0.9) -> None:
+    def __init__(self, adapters: WeightSets, name: str, max_grad_norm: float, momentum: float = 0.9) -> None:
         self._adapters, self._name, self._max_grad_norm = adapters, name, max_grad_norm
         self._parameters = list(adapters.parameters(name).values())
         self._adam = torch.optim.Adam(self._parameters, betas=(momentum, 0.99), fused=True)
@@ -108,6 +108,18 @@ class AdapterLearner:
         for adapter, row in statistics.items():
             row["grad_norm"] = self.optimizers[adapter].step(learning_rate)
         return statistics
+
+    def imitate(self, adapter: str, batches: Iterable[tuple[Sequence[Lesson], float]]) -> None:
+        optimizer = Optimizer(self.policy.adapters, adapter, self.settings.max_grad_norm)
+        for lessons, learning_rate in batches:
+            weights = [lesson.weight for lesson in lessons for _ in lesson.reply]
+            weights_N = torch.tensor(weights, device=self.policy.network.device) / sum(weights)
+
+            def loss(logprobs_N: Tensor, places_N: Tensor, weights_N: Tensor = weights_N) -> Tensor:
+                return -(weights_N[places_N] * logprobs_N).sum()
+
+            self.policy.backward(adapter, [Example(each.prompt, each.reply) for each in lessons], 1.0, loss)
+            optimizer.step(learning_rate)
 
     def refit_heads(self, outcomes: Iterable[Outcome], profile: Profile) -> None:
         """On these outcomes' decisions. A reply that came up several times counts once, at its mean gain."""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
+from torch import nn
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
@@ -19,6 +20,7 @@ from transformers import (
     PreTrainedModel,
 )
 
+from counterplay.backends.quantizing import comes_packed, comparable, loading_options, prepare, stored
 from counterplay.errors import InputError
 
 BUILTIN = Path(__file__).parent / "builtin"
@@ -72,6 +74,11 @@ def is_classifier(name: str) -> bool:
     )
 
 
+def is_four_bit(name: str) -> bool:
+    """Whether it is stored so. A quantized format that cannot be loaded is refused."""
+    return comes_packed(name, _load(AutoConfig, name))
+
+
 def load_shape(name: str) -> Any:
     """The model with no weights in it."""
     config = _load(AutoConfig, name)
@@ -83,15 +90,19 @@ def load_shape(name: str) -> Any:
         raise InputError(f"'{name}' is not a causal language model. Give one that is.") from None
 
 
-def load_base(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
-    return _load_weights(_language_model(name), "a causal language model", name, device, dtype)
+def load_base(
+    name: str, device: str = "auto", dtype: str = "auto", four_bit: bool = False
+) -> PreTrainedModel:
+    return _load_weights(_language_model(name), "a causal language model", name, device, dtype, four_bit)
 
 
 def load_classifier(name: str, device: str = "auto", dtype: str = "auto") -> PreTrainedModel:
     return _load_weights(AutoModelForSequenceClassification, "a sequence classifier", name, device, dtype)
 
 
-def _load_weights(auto: Any, kind: str, name: str, device: str, dtype: str) -> PreTrainedModel:
+def _load_weights(
+    auto: Any, kind: str, name: str, device: str, dtype: str, four_bit: bool = False
+) -> PreTrainedModel:
     target = pick_device(device)
     if is_builtin(name) and dtype == "auto":
         dtype = "float32"  # too small to gain from bf16
@@ -99,7 +110,10 @@ def _load_weights(auto: Any, kind: str, name: str, device: str, dtype: str) -> P
         # oneDNN and torch each keep a kernel for 1,024 shapes, and few of ours come twice. That takes 0.2 GB.
         for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(variable, "64")
-    model, report = _load(auto, name, dtype=pick_dtype(dtype, target), output_loading_info=True)
+    is_quantized = four_bit or stored(_load(AutoConfig, name))
+    options = loading_options(name, load_shape(name), four_bit, target) if is_quantized else {}
+    model, report = _load(auto, name, dtype=pick_dtype(dtype, target), output_loading_info=True, **options)
+    prepare(model, pick_dtype(dtype, target))
     # With tied embeddings a classifier lacks no weight of a language model, and would load without its head.
     if heads := sorted(key for key in report["unexpected_keys"] if key.startswith(("score.", "classifier."))):
         raise InputError(f"the model '{name}' has a classifier's head ({heads[0]}). Give {kind}.")
@@ -111,10 +125,16 @@ def _load_weights(auto: Any, kind: str, name: str, device: str, dtype: str) -> P
     return ready
 
 
+def layers_of(model: nn.Module) -> tuple[nn.Module, nn.ModuleList]:
+    """The module that runs the decoder's layers, and those layers."""
+    lists = [(x, each) for x in model.modules() for each in x.children() if isinstance(each, nn.ModuleList)]
+    return max(lists, key=lambda pair: sum(weight.numel() for weight in pair[1].parameters()))
+
+
 def digest_weights(base: Any) -> str:
     """Of a sample of the weights, to tell when a name has come to mean another model."""
     # bfloat16, so that the digest is the same whichever type the base is loaded in.
-    sample = torch.cat([weight.flatten()[:16].bfloat16().float().cpu() for weight in base.parameters()])
+    sample = torch.cat([comparable(x).flatten()[:16].bfloat16().float().cpu() for x in base.parameters()])
     return hashlib.sha256(sample.numpy().tobytes()).hexdigest()
 
 

@@ -1,30 +1,31 @@
 """The players' model: one base, its adapters, and the sampler over them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 
 from counterplay.backends.adapters import Adapters
+from counterplay.backends.all_weights import AllWeights
 from counterplay.backends.chat import Chat
+from counterplay.backends.decoding import Decoder
 from counterplay.backends.draws import WHOLE, Cutoff
 from counterplay.backends.fusing import fused
 from counterplay.backends.loading import digest_weights
 from counterplay.backends.network import Network
 from counterplay.backends.paths import fastest_path, paged_if_possible
 from counterplay.backends.sampler import LocalSampler
-from counterplay.backends.scoring import Example, Scorer, TokenLoss
+from counterplay.backends.scoring import Example, Scorer, TokenLoss, training_tokens
+from counterplay.backends.weight_sets import WeightSets
 from counterplay.ranks import ALONE, Ranks
 from counterplay.recipes.schema import Recipe
-
-TRAINING_TOKENS = {"cpu": 512, "cuda": 16_384}
 
 
 @dataclass(frozen=True)
 class Policy:
     network: Network
-    adapters: Adapters
+    adapters: WeightSets
     sampler: LocalSampler
     chat: Chat
     scorer: Scorer
@@ -50,7 +51,7 @@ class Policy:
             return self.scorer.score(examples, temperature, loss, weights, cutoff)
 
     def to_files(self, names: Sequence[str], prefix: str = "") -> dict[str, bytes]:
-        """A folder for each adapter, in PEFT's format."""
+        """A folder for each set of weights."""
         return {
             f"{prefix}{name}/{file}": content
             for name in names
@@ -77,20 +78,37 @@ def build_policy(
     network, decoder = fastest_path(base.requires_grad_(False).eval(), longest)
     if network.packs:
         network = fused(network)
-    lora = Adapters(base, adapters, recipe.model.rank, recipe.model.alpha, recipe.seed)
-    scorer = Scorer(
-        network, recipe.compute.training_tokens or TRAINING_TOKENS[network.device.type], ranks=ranks
+    model, compute = recipe.model, recipe.compute
+    sets = (
+        AllWeights(base, adapters)
+        if model.all_weights and adapters
+        else Adapters(base, adapters, model.rank, model.alpha, recipe.seed)
     )
+    scorer = Scorer(network, training_tokens(compute, network.device), compute.recompute, ranks)
+    policy = assemble(recipe, network, decoder, sets, chat, scorer, digest, heartbeat)
+    return replace(policy, sampler=paged_if_possible(policy.sampler))
+
+
+def assemble(
+    recipe: Recipe,
+    network: Network,
+    decoder: Callable[[Network], Decoder],
+    sets: WeightSets,
+    chat: Chat,
+    scorer: Scorer,
+    digest: str,
+    heartbeat: Callable[[], None],
+) -> Policy:
     sampler = LocalSampler(
         network,
         decoder,
-        lora,
-        chat.stop_tokens(base),
+        sets,
+        chat.stop_tokens(network.model),
         recipe.sampling.temperature,
         recipe.compute.sampling_tokens,
         scorer,
         heartbeat,
-        ranks,
+        scorer.ranks,
         cutoff=Cutoff(recipe.sampling.top_k, recipe.sampling.top_p),
     )
-    return Policy(network, lora, paged_if_possible(sampler), chat, scorer, digest)
+    return Policy(network, sets, sampler, chat, scorer, digest)

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterplay.backends.adapters import Adapters
 from counterplay.backends.batching import TOO_LONG, Batcher
 from counterplay.backends.decision import features
 from counterplay.backends.decoding import Decoder
@@ -19,6 +18,7 @@ from counterplay.backends.network import Network
 from counterplay.backends.packing import send
 from counterplay.backends.paging import PagedAttention, PagedCache
 from counterplay.backends.scoring import Example, Scorer
+from counterplay.backends.weight_sets import WeightSets
 from counterplay.core.sampling import Completion, OnDone, Request, Tokens, Written
 from counterplay.core.streams import Stream, Waves, drain
 from counterplay.errors import CounterplayError
@@ -32,7 +32,7 @@ BATCH_TOKENS = {"cpu": 32_768, "cuda": 262_144}
 class LocalSampler:
     network: Network
     decoder: Callable[[Network], Decoder]
-    adapters: Adapters
+    adapters: WeightSets
     stop_tokens: frozenset[int]
     temperature: float
     budget: int | None
@@ -60,7 +60,7 @@ class LocalSampler:
     def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:
         if self.ranks.count > 1:
             return self.ranks.share(self.sample, requests, [request.prompt for request in requests])
-        if self.paged:
+        if self.paged and all(self.adapters.mixes(request.adapter) for request in requests):
             return drain(self.stream, requests, on_done)
         # A prompt that fills the model's context gets an empty reply, which counts as cut off.
         completions = [Completion((), (), False)] * len(requests)

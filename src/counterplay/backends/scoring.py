@@ -18,7 +18,9 @@ from counterplay.backends.packing import pack, send
 from counterplay.core.sampling import Tokens
 from counterplay.errors import CounterplayError
 from counterplay.ranks import ALONE, Ranks
+from counterplay.recipes.schema import ComputeSettings
 
+TRAINING_TOKENS = {"cpu": 512, "cuda": 16_384}
 CHUNK_LOGITS = {"cpu": 6 << 20, "cuda": 1 << 28}
 """How many logits exist at once. On a CPU, malloc reuses no block of 32 MB or more."""
 
@@ -32,6 +34,10 @@ class Example:
     reply: Tokens
 
 
+def training_tokens(compute: ComputeSettings, device: torch.device) -> int:
+    return compute.training_tokens or TRAINING_TOKENS[device.type]
+
+
 def score(
     network: Network,
     examples: Sequence[Example],
@@ -42,7 +48,7 @@ def score(
 ) -> Tensor:
     """The log-probability of every reply token, in order. With `loss`, its gradient is accumulated too.
 
-    The head is frozen, so each chunk of logits is carried back to the hidden states at once and dropped.
+    Each chunk of logits is carried back through the head to the hidden states at once, and dropped.
     The body then has one backward pass for each micro-batch of `budget` tokens.
     """
     device = network.device
@@ -70,7 +76,9 @@ def score(
                 places_N = send(places[inside], device)
                 logprobs_N[places_N] = picked_N.detach()
                 if loss is not None:
-                    [gradient_ND[span]] = torch.autograd.grad(loss(picked_N, places_N), piece_ND)
+                    loss(picked_N, places_N).backward()
+                    assert piece_ND.grad is not None
+                    gradient_ND[span] = piece_ND.grad
             if loss is not None:
                 hidden_ND.backward(gradient_ND)
     return logprobs_N

@@ -2,7 +2,8 @@
 
 Layers that read the same input, such as the query, key and value projections, become one matrix, and each
 adapter's down projections are further rows of it. So one product gives all outputs and all bottlenecks. Each
-token then keeps its own adapter's bottleneck, and a second product adds the up projections.
+token then keeps its own adapter's bottleneck, and a second product adds the up projections. Layers in 4 bits
+keep their own products, whose outputs are then joined.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
+
+from counterplay.backends.quantizing import is_packed
 
 SIBLINGS = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
@@ -26,20 +29,25 @@ def add_adapters(
 
 
 class Stack:
-    def __init__(self, layers: Sequence[Any], adapters: int, rank: int, scale: float) -> None:
-        matrices = [x.weight.T if isinstance(x, Conv1D) else x.weight for x in layers]
-        self._sizes, self._shape = [len(each) for each in matrices], (len(layers), adapters, rank)
-        outputs, necks, like = sum(self._sizes), len(layers) * adapters * rank, matrices[0]
-        self._weight = torch.cat([*matrices, like.new_zeros(necks, like.shape[1])])
+    def __init__(
+        self, layers: Sequence[Any], adapters: int, rank: int, scale: float, dtype: torch.dtype
+    ) -> None:
+        self._sizes, self._shape = [_sides(x)[0] for x in layers], (len(layers), adapters, rank)
+        self._apart = layers if any(map(is_packed, layers)) else []
+        matrices = [x.weight.T if isinstance(x, Conv1D) else x.weight for x in layers if not self._apart]
+        like = matrices[0] if matrices else layers[0].weight.new_empty(0, dtype=dtype)
+        outputs, necks, inputs = sum(self._sizes), len(layers) * adapters * rank, _sides(layers[0])[1]
+        self._weight = torch.cat([*matrices, like.new_zeros(necks, inputs)])
         self._up_OK, self._bias = like.new_zeros(outputs, necks), None
-        if any(x.bias is not None for x in layers):
+        if matrices and any(x.bias is not None for x in layers):
             self._bias = like.new_zeros(outputs + necks)
-        self.downs = self._weight[outputs:].view(*self._shape, -1)
+        self.downs = self._weight[len(self._weight) - necks :].view(*self._shape, inputs)
         """By layer and adapter, as `ups` is."""
         self.ups = []
         for place, (layer, end) in enumerate(zip(layers, accumulate(self._sizes), strict=True)):
             own = slice(end - self._sizes[place], end)
-            layer.weight.data = self._weight[own].T if isinstance(layer, Conv1D) else self._weight[own]
+            if matrices:
+                layer.weight.data = self._weight[own].T if isinstance(layer, Conv1D) else self._weight[own]
             self.ups.append(self._up_OK[own].view(-1, *self._shape)[:, place].unbind(1))
             if self._bias is not None and layer.bias is not None:
                 self._bias[own] = layer.bias
@@ -54,7 +62,10 @@ class Stack:
     def output(self, place: int, x: Tensor, choices_N: Tensor) -> Tensor:
         """One layer's. Its siblings' are kept until they are asked for."""
         if x is not self._input or place not in self._outputs:
-            both = nn.functional.linear(x.reshape(-1, x.shape[-1]), self._weight, self._bias)
+            x_NI = x.reshape(-1, x.shape[-1])
+            both = nn.functional.linear(x_NI, self._weight, self._bias)
+            if self._apart:
+                both = torch.cat([*(layer(x_NI) for layer in self._apart), both], 1)
             if self._up_OK.numel():
                 self._add_adapters(both, self._up_OK, choices_N, *self._shape[1:], self._scale)
             y_NO = both[:, : len(self._up_OK)]
@@ -67,14 +78,16 @@ class Stack:
 class Stacks:
     """`layers` are the base's, by their paths. Their weights move into the stacks."""
 
-    def __init__(self, layers: Mapping[str, Any], adapters: int, rank: int, scale: float) -> None:
+    def __init__(
+        self, layers: Mapping[str, Any], adapters: int, rank: int, scale: float, dtype: torch.dtype
+    ) -> None:
         families: dict[tuple[str, str, int], list[str]] = {}
         for path, layer in layers.items():
             parent, _, name = path.rpartition(".")
-            families.setdefault((parent, SIBLINGS.get(name, name), layer.weight.shape[1]), []).append(path)
+            families.setdefault((parent, SIBLINGS.get(name, name), _sides(layer)[1]), []).append(path)
         places: dict[str, tuple[Stack, int]] = {}
         for paths in families.values():
-            stack = Stack([layers[path] for path in paths], adapters, rank, scale)
+            stack = Stack([layers[path] for path in paths], adapters, rank, scale, dtype)
             places |= {path: (stack, place) for place, path in enumerate(paths)}
         self._layers = [_Layer(layers[path], *places[path]) for path in layers]
 
@@ -90,6 +103,11 @@ class Stacks:
         for layer in self._layers:
             vars(layer)["choices_N"] = choices_N  # past nn.Module's slow __setattr__
         return self._layers
+
+
+def _sides(layer: Any) -> tuple[int, int]:
+    """Its numbers of outputs and inputs."""
+    return (layer.nf, layer.nx) if isinstance(layer, Conv1D) else (layer.out_features, layer.in_features)
 
 
 class _Layer(nn.Module):

@@ -49,19 +49,30 @@ def export(
     speaker, base = game.turns[0], recipe.model.name
     role, prompt = game.roles[speaker], _prompt_format(game)
 
+    if adapter and recipe.model.all_weights:
+        raise InputError(f"{run} trained all weights, and has no adapter. Leave out --adapter.")
+
     with new_folder(Path(out)) as draft:
         from counterplay.backends.adapters import CONFIG, WEIGHTS
+        from counterplay.backends.all_weights import MODEL
         from counterplay.backends.decision import HEAD
-        from counterplay.backends.exporting import save_adapter, save_merged, save_sampling
-        from counterplay.backends.loading import digest_weights, load_base
+        from counterplay.backends.exporting import save_adapter, save_merged, save_sampling, save_whole
+        from counterplay.backends.loading import digest_weights, load_base, load_shape
+        from counterplay.backends.quantizing import unpack
 
-        config, weights = (trained.adapters[f"{role.adapter}/{name}"] for name in (CONFIG, WEIGHTS))
+        def read(name: str) -> bytes:
+            return trained.adapters[f"{role.adapter}/{name}"]
+
         if adapter:
-            save_adapter(draft, base, Path(out).resolve(), config, weights)
+            save_adapter(draft, base, Path(out).resolve(), read(CONFIG), read(WEIGHTS))
         else:
-            model = load_base(base, "cpu", recipe.model.dtype)
+            model = load_base(base, "cpu", recipe.model.dtype, recipe.model.four_bit)
             refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
-            save_merged(draft, model, config, weights)
+            if recipe.model.all_weights:
+                save_whole(draft, model, read(MODEL))
+            else:
+                unpack(model, load_shape(base))
+                save_merged(draft, model, read(CONFIG), read(WEIGHTS))
         save_sampling(draft, base, recipe.sampling, role.max_tokens, for_role(recipe.template, speaker))
         if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
             (draft / HEAD).write_bytes(head)

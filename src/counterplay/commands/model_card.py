@@ -62,10 +62,15 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, dec
         front.append(f"base_model: {json.dumps(name)}")
     sources = ", ".join(_name(each.source) for each in recipe.tasks.sources)
     steps = trained.round * recipe.schedule.steps + trained.step
+    what = "A LoRA adapter for" if adapter else "A LoRA adapter merged into"
+    if recipe.model.four_bit:
+        what += " the 4-bit (bitsandbytes NF4) rounding of"
+    elif recipe.model.all_weights:
+        what = "A fine-tuning of all weights of"
     parts = [
         "\n".join(["---", *front, "tags: [counterplay]", "---"]),
         f"# The {_text(role)} of {_text(trained.folder.path.resolve().name)}",
-        f"{'A LoRA adapter for' if adapter else 'A LoRA adapter merged into'} {_name(name)}, whose licence "
+        f"{what} {_name(name)}, whose licence "
         f"applies. counterplay {_text(trained.config.packages['counterplay'])} trained it for {steps} steps "
         f"on {sources}: game {_name(recipe.game)}, arm {_text(str(recipe.arm))}, seed {recipe.seed}.",
         *_alarms(trained),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from datetime import timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +17,7 @@ import typer
 
 from counterplay.commands.display import metrics_table, watching
 from counterplay.commands.options import AsJson, Assignments, Model, Tasks, changes
-from counterplay.commands.trained import open_trained
+from counterplay.commands.trained import WEIGHT_KEYS, open_trained
 from counterplay.core.controllers import build_controller
 from counterplay.errors import InputError
 from counterplay.ranks import ALONE, Ranks, launched
@@ -111,7 +112,7 @@ def check_inputs(recipe: Recipe, is_resumed: bool = False) -> None:
     if is_resumed:
         return
     if recipe.warm_start.run:
-        shape = {"model.rank": recipe.model.rank, "model.alpha": recipe.model.alpha}
+        shape = {key: attrgetter(key)(recipe) for key in WEIGHT_KEYS}
         open_trained(Path(recipe.warm_start.run), "final", shape)
     elif recipe.warm_start.file:
         read_scripts(Path(recipe.warm_start.file))
@@ -180,6 +181,17 @@ def dry_run(recipe: Recipe) -> dict[str, Any]:
     return {"tasks": sizes, "steps": steps, "memory_gb": asdict(memory), **asdict(trial)}
 
 
+def dry_run_for(recipe: Recipe, machine: str) -> dict[str, Any]:
+    """It reads the models' configurations, and nothing else."""
+    from counterplay.training.machines import Machine, ways_to_train
+    from counterplay.training.setup import set_up
+
+    gpus, here = Machine.parse(machine), recipe.model.model_copy(update={"device": "cpu"})
+    with set_up(recipe.model_copy(update={"model": here}), build_game(recipe)) as setup:
+        ways = [asdict(way) | {"peak_gb": way.memory.peak} for way in ways_to_train(setup, gpus)]
+    return {"machine": asdict(gpus), "ways": ways}
+
+
 def command(
     recipe: Annotated[
         str | None,
@@ -201,6 +213,10 @@ def command(
         bool,
         typer.Option("--dry-run", help="Check the tasks, judge and sandbox, and estimate memory and time."),
     ] = False,
+    machine: Annotated[
+        str | None,
+        typer.Option(metavar="8xH100", help="With --dry-run: what fits these GPUs, and with which settings."),
+    ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
@@ -208,6 +224,11 @@ def command(
 
     flags = {"model.name": model, "tasks.source": tasks, "arm": arm, "seed": seed}
     resolved = _resolve(recipe, earlier, changes(assignments, flags))
+    if machine is not None:
+        if not dry_run:
+            raise InputError("--machine is for an estimate. Add --dry-run.")
+        _advise(dry_run_for(resolved, machine), as_json)
+        return
     if dry_run:
         _estimate(resolved, as_json)
         return
@@ -235,7 +256,7 @@ def command(
         print(f"Episodes that could not be scored, and are in no rate: {unscored}.")
     if findings := summary["counts"]["findings"]:
         print(f"Episodes that need a look: {findings}, in {out / FINDINGS}.")
-    print(f"The trained adapters are in {out / 'adapters'}.")
+    print(f"The trained weights are in {out / 'adapters'}.")
     print(f"Next, `counterplay report`, `ask` and `export` each take {out}.")
 
 
@@ -251,6 +272,28 @@ def _resolve(name: str | None, earlier: Path | None, changed: dict[str, Any]) ->
     return open_trained(earlier, "final", changed).recipe
 
 
+def _advise(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(found))
+        return
+    print("Estimates for each GPU that trains, with every prompt and reply at its limit. Nothing was run.")
+    for way in found["ways"]:
+        memory, verdict = way["memory"], "fits" if way["fits"] else "does not fit"
+        print(
+            f"\n{way['name'].capitalize()}: {verdict}, with {way['peak_gb']:.1f} GB "
+            f"of {memory['device']:.0f}\n"
+            f"  Weights {memory['weights']:.1f}, what is trained {memory['adapters']:.1f}, "
+            f"the sampler's cache {memory['cache']:.1f}, the update {memory['update']:.1f}"
+        )
+        if way["fits"]:
+            words = [f"--set {key}={json.dumps(value)}" for key, value in way["settings"].items()]
+            serving = f", and vLLM on {way['serving_gpus']}" * bool(way["serving_gpus"])
+            print(f"  GPUs: training on {way['ranks']}{serving}")
+            print(f"  Settings: {' '.join(words) or 'as they are'}")
+    if not any(way["fits"] for way in found["ways"]):
+        print("\nNothing fits. Take more or larger GPUs, a smaller model, or lower token limits.")
+
+
 def _estimate(recipe: "Recipe", as_json: bool) -> None:
 
     found = dry_run(recipe)
@@ -261,8 +304,9 @@ def _estimate(recipe: "Recipe", as_json: bool) -> None:
     print(
         "Every check passed, and nothing was trained or written.\n"
         f"Memory: {found['peak_gb']:.1f} GB at the peak of a trial step, of {memory['device']:.0f} GB. "
-        f"The weights take {memory['weights']:.1f}, the adapters with their optimizer "
-        f"{memory['adapters']:.1f}, and the sampler's cache up to {memory['cache']:.1f}.\n"
+        f"The weights take {memory['weights']:.1f}, what is trained with its optimizer "
+        f"{memory['adapters']:.1f}, the sampler's cache up to {memory['cache']:.1f}, and the update up to "
+        f"{memory['update']:.1f}.\n"
         f"Time: {found['step_seconds']:.1f} s a step, so about {took} for {found['steps']:,} steps and the "
         "evaluations, on one device and without the warm start.\n"
         f"Before any warm start, {found['cut_off']:.0%} of the replies were cut off"

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from counterplay.training.setup import Setup
 
 Checkpoint = Literal["initial", "peak", "final"]
+WEIGHT_KEYS = ("model.rank", "model.alpha", "model.four_bit", "model.all_weights")
+"""A run's weights mean nothing under other values of these."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Trained:
     """The run's own, with the caller's changes."""
     state: State
     adapters: Files
-    """A folder for each, in PEFT's format."""
+    """A folder for each, in PEFT's format unless all weights were trained."""
     round: int
     """The last round that these adapters finished."""
     step: int
@@ -64,7 +66,7 @@ def open_trained(path: Path, checkpoint: Checkpoint, settings: Mapping[str, Any]
     folder = open_run(path)
     config = folder.read_config()
     own, recipe = config.as_recipe(path), validate(merge(config.recipe, nest(settings)), str(path))
-    for key in ("arm", "game", "model.rank", "model.alpha"):
+    for key in ("arm", "game", *WEIGHT_KEYS):
         if attrgetter(key)(own) != attrgetter(key)(recipe):
             raise InputError(f"{key} belongs to the run's adapters, and cannot be set here.")
     recipe = dated(recipe, config.date)

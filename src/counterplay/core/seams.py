@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from counterplay.core.episode import Demonstration, Episode, Group, Outcome, Profile, Turn
 from counterplay.core.game import Block, Play, Rehearse
+from counterplay.core.sampling import Tokens
 from counterplay.seeds import Address
 from counterplay.tasks.record import Task
 
@@ -16,6 +17,14 @@ Statistics = dict[str, dict[str, float | None]]
 
 Draw = Callable[[int, int], list[Task]]
 """`draw(attempt, n)` gives n tasks."""
+
+
+class Lesson(NamedTuple):
+    """A reply to imitate, each of whose tokens has this `weight` in the loss."""
+
+    prompt: Tokens
+    reply: Tokens
+    weight: float
 
 
 class Plan(NamedTuple):
@@ -46,6 +55,9 @@ class Scheduler(Protocol):
 class Learner(Protocol):
     def update(self, turns: Sequence[WeightedTurn], step: int = 0) -> Statistics:
         """One optimizer update. `step` is the run's."""
+
+    def imitate(self, adapter: str, batches: Iterable[tuple[Sequence[Lesson], float]]) -> None:
+        """An update on each batch, at its learning rate, by an optimizer that is then dropped."""
 
     def refit_heads(self, outcomes: Iterable[Outcome], profile: Profile) -> None:
         """Learn from the decisions among these outcomes."""

@@ -193,7 +193,7 @@ def load_judge(
     base, chat = load_base(source, device, dtype), Chat(load_tokenizer(source), date=recipe.date)
     if not fitted:
         return build_policy(recipe, base, chat, [], longest, heartbeat, ranks)
-    shape = recipe.model.model_copy(update={"rank": fitted.rank, "alpha": fitted.alpha})
+    shape = recipe.model.model_copy(update={"rank": fitted.rank, "alpha": fitted.alpha, "all_weights": False})
     model = build_policy(
         recipe.model_copy(update={"model": shape}), base, chat, [JUDGE], longest, heartbeat, ranks
     )

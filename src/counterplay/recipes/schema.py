@@ -1,9 +1,9 @@
 """A recipe: every setting of a run."""
 
 import datetime
-from typing import Any, ClassVar, Literal, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from counterplay.core.controllers import ControllerSettings
@@ -19,6 +19,10 @@ class ComputeSettings(Settings):
     """The most tokens in the sampler's cache. Unset, 32,768 on a CPU, and 45% of a GPU's free memory."""
     training_tokens: int | None = Field(None, ge=1)
     """The most tokens in a micro-batch. Unset, 512 on a CPU and 16,384 on a GPU."""
+    recompute: bool = False
+    """Compute activations again for the backward pass from the start, and not only once memory runs out."""
+    sharded: bool = False
+    """Split the base model among torchrun's ranks, so that it need not fit one device."""
     threads: int | None = Field(None, ge=1)
     """CPU threads for the model. Unset, torch decides."""
     overlap: bool = True
@@ -54,6 +58,10 @@ class ModelSettings(Settings):
     """The rank of each LoRA adapter, which covers every linear layer but the head."""
     alpha: float = Field(32.0, gt=0)
     """An adapter's output is scaled by alpha / rank."""
+    four_bit: bool = False
+    """Hold the base's linear layers in 4 bits (NF4), as QLoRA does. It needs the extra `4bit`."""
+    all_weights: bool = False
+    """Train the whole model in place of an adapter. The roles must share one set of weights."""
 
 
 class ScheduleSettings(Settings):
@@ -169,6 +177,18 @@ class Recipe(Settings):
     sandbox: SandboxSettings = SandboxSettings()
     compute: ComputeSettings = ComputeSettings()
     logging: LoggingSettings = LoggingSettings()
+
+    @model_validator(mode="after")
+    def _ways_to_train_agree(self) -> Self:
+        model, compute = self.model, self.compute
+        given = {"model.all_weights": model.all_weights, "model.four_bit": model.four_bit}
+        if len(keys := [key for key, on in (given | {"compute.sharded": compute.sharded}).items() if on]) > 1:
+            raise ValueError(f"{keys[0]} and {keys[1]} do not work together. Unset one of them.")
+        if model.all_weights and compute.vllm_url:
+            raise ValueError(
+                "only adapters can be sent to vLLM. Unset model.all_weights or compute.vllm_url."
+            )
+        return self
 
     @property
     def game_settings(self) -> Any:

@@ -4,15 +4,14 @@ import math
 import resource
 import time
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 
 import psutil
 import torch
 
 from counterplay.backends.learner import AdapterLearner
-from counterplay.backends.loading import load_shape, pick_device, pick_dtype
-from counterplay.backends.paging import MEMORY_SHARE
-from counterplay.backends.sampler import BATCH_TOKENS
+from counterplay.backends.loading import pick_device, pick_dtype
 from counterplay.core.game import Block
 from counterplay.core.judging import Case
 from counterplay.core.seams import Plan
@@ -20,23 +19,11 @@ from counterplay.errors import InputError
 from counterplay.seeds import generator
 from counterplay.tasks.record import Message
 from counterplay.tasks.splits import Splits
+from counterplay.training.memory import GB, Demand, Memory, Shape, estimate
 from counterplay.training.setup import Setup, play_held_out, refuse_unscored
 from counterplay.training.steering import learning_blocks
 
-GB = 1e9
 _TRIAL = 'Is 2 + 2 = 4 right? End with one line: "Verdict: CORRECT" or "Verdict: INCORRECT".'
-
-
-@dataclass(frozen=True)
-class Memory:
-    """In gigabytes."""
-
-    weights: float
-    adapters: float
-    """With their gradients and Adam's moments."""
-    cache: float
-    """The sampler's, when it is full."""
-    device: float
 
 
 @dataclass(frozen=True)
@@ -58,34 +45,27 @@ def try_services(setup: Setup) -> None:
         setup.outside_judge.rule([Case((Message("user", _TRIAL),))])
 
 
+def demand_of(setup: Setup, ranks: int = 1) -> Demand:
+    """With every prompt and reply at its limit, in the turn that has the most tokens."""
+    schedule, game = setup.recipe.schedule, setup.game
+    replies = [game.roles[role].max_tokens for role in game.turns]
+    prompts = accumulate(replies[:-1], initial=setup.prompt_limit)
+    group = max(prompt + schedule.group_size * reply for prompt, reply in zip(prompts, replies, strict=True))
+    tokens = math.ceil(schedule.groups / ranks) * group
+    return Demand(len(setup.adapters), tokens, setup.prompt_limit + sum(replies))
+
+
 def estimate_memory(setup: Setup) -> Memory:
     recipe, device = setup.recipe, pick_device(setup.recipe.model.device)
-    size, shape = pick_dtype(recipe.model.dtype, device).itemsize, load_shape(recipe.model.name)
-    models = [shape, *([load_shape(name)] if (name := setup.judge_model_name) else [])]
-    matrices = [weight for weight in shape.parameters() if weight.ndim == 2]
-    lora = sum(
-        recipe.model.rank * sum(each.shape) for each in matrices if shape.config.vocab_size not in each.shape
-    )
-    config = shape.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 0) or 1
-    width = (getattr(config, "head_dim", None) or config.hidden_size // heads) * (
-        getattr(config, "num_key_value_heads", None) or heads
-    )
     total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    weights, tokens = sum(model.num_parameters() for model in models) * size, recipe.compute.sampling_tokens
-    cache = 2 * config.num_hidden_layers * width * size * (tokens or BATCH_TOKENS[device.type])
-    if device.type == "cuda" and not tokens:
-        cache = MEMORY_SHARE * (total - weights)
-    memory = Memory(
-        weights=weights / GB,
-        adapters=len(setup.adapters) * lora * 4 * 4 / GB,
-        cache=0 if recipe.compute.vllm_url else cache / GB,
-        device=total / GB,
-    )
+    shape, *judges = map(Shape.of, (recipe.model.name, *setup.judge_model_names))
+    size = pick_dtype(recipe.model.dtype, device).itemsize
+    memory = estimate(recipe, shape, demand_of(setup), device, total, size, judges=judges)
     if memory.weights + memory.adapters > memory.device:
         raise InputError(
             f"The weights and adapters alone take {memory.weights + memory.adapters:.1f} GB, and this "
-            f"{device.type} has {memory.device:.1f} GB. Take a smaller model, or a larger device."
+            f"{device.type} has {memory.device:.1f} GB. Take a smaller model, or a larger device: "
+            "with --machine, such as --machine 8xH100, a dry run says what would fit there."
         )
     return memory
 

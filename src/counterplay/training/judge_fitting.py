@@ -43,7 +43,8 @@ def fit(setup: Setup, teach: Rehearse, splits: Splits, show: Callable[[Progress]
     log.info("Fitting the judge on %d transcripts of %d tasks: %s.", len(lessons), len(tasks), counted)
 
     show(Progress("fitting the judge"))
-    model = recipe.model.model_copy(update={"name": recipe.judge.model or recipe.model.name})
+    plain = {"four_bit": False, "all_weights": False}  # those are the policy's
+    model = recipe.model.model_copy(update={"name": recipe.judge.model or recipe.model.name, **plain})
     schedule = recipe.warm_start.model_copy(update=recipe.judge.fit.model_dump())
     longest = sum(game.roles[role].max_tokens for role in game.turns)
     student = replace(

@@ -1,5 +1,6 @@
 """From a recipe to what plays it: the game, its grader and judge, and the policy. The weights load last."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -14,10 +15,12 @@ from counterplay.backends.learner import MOST_RATIO, AdapterLearner, Optimizer, 
 from counterplay.backends.loading import (
     BUILTIN,
     is_builtin,
+    is_four_bit,
     load_base,
     load_context,
     load_tokenizer,
     pick_device,
+    pick_dtype,
 )
 from counterplay.backends.policy import Policy, build_policy
 from counterplay.core.episode import Episode
@@ -40,6 +43,8 @@ from counterplay.runs.folder import RunFolder
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits, load_splits
 from counterplay.training.first_rank import ask_from_first
+
+log = logging.getLogger("counterplay")
 
 FAILS = "its reference fails its tests"
 TEMPLATE_TOKENS = 1024
@@ -68,10 +73,22 @@ class Setup:
 
     @cached_property
     def policy(self) -> Policy:
-        recipe = self.recipe
-        base = load_base(recipe.model.name, recipe.model.device, recipe.model.dtype)
+        recipe, model = self.recipe, self.recipe.model
         names = self.adapters + [starting(name) for name in self.adapters if recipe.update.kl]
-        return build_policy(recipe, base, self.chat, names, self._longest, self.heartbeat, self.ranks)
+        parts = self.chat, names, self._longest, self.heartbeat
+        if not (recipe.compute.sharded and self.ranks.count > 1):
+            base = load_base(model.name, model.device, model.dtype, model.four_bit)
+            return build_policy(recipe, base, *parts, self.ranks)
+        from counterplay.backends.distributed import Several  # FSDP takes a second to import
+        from counterplay.backends.sharding import build_sharded_policy
+
+        assert isinstance(self.ranks, Several)
+        if not recipe.compute.vllm_url:
+            log.warning(
+                "A sharded model is gathered anew for each token that it samples. Set compute.vllm_url."
+            )
+        dtype = str(pick_dtype(model.dtype, pick_device(model.device))).removeprefix("torch.")
+        return build_sharded_policy(recipe, load_base(model.name, "cpu", dtype), *parts, self.ranks)
 
     @cached_property
     def sampler(self) -> StreamingSampler:
@@ -97,16 +114,18 @@ class Setup:
         return LocalJudge(model or self.policy, settings, self.recipe.seed, adapter)
 
     @property
-    def judge_model_name(self) -> str | None:
-        """Whose weights are loaded for the judge, where it is local and is not the policy's bare base."""
-        name, is_local = self.recipe.judge.model, self.game.needs_judge and not self.outside_judge
-        if not is_local or name == self.recipe.model.name:
-            return None
-        return fitted.base if (fitted := read_fitted(name)) else name
+    def judge_model_names(self) -> list[str]:
+        """Whose weights are loaded for the judges that are local and are not the policy's bare base."""
+        judge = self.recipe.judge
+        pairs = ((judge, self.outside_judge), (judge.second, self.outside_second)) * self.game.needs_judge
+        names = [each.model for each, outside in pairs if each and each.model and not outside]
+        others = [name for name in names if name != self.recipe.model.name]
+        return [fitted.base if (fitted := read_fitted(name)) else name for name in others]
 
     @cached_property
     def judge_model(self) -> Policy | RewardModel | None:
-        return self._load_judge(self.recipe.judge.model) if self.judge_model_name else None
+        is_local = self.game.needs_judge and not self.outside_judge
+        return self._load_judge(self.recipe.judge.model) if is_local else None
 
     @cached_property
     def _second_model(self) -> Policy | RewardModel | None:
@@ -262,7 +281,21 @@ def set_up(
         judge = outside(recipe.judge, cache)
         second = outside(recipe.judge.second, cache and cache.with_name(f"{cache.name}.second"))
         grader = Grader(recipe.sandbox, custom=recipe.tasks.grader, harmless=harmless, ranks=ranks)
-        yield Setup(recipe, game, stack.enter_context(grader), heartbeat, judge, ranks, stack, second)
+        setup = Setup(recipe, game, stack.enter_context(grader), heartbeat, judge, ranks, stack, second)
+        _refuse_untrainable(recipe, setup.adapters)
+        yield setup
+
+
+def _refuse_untrainable(recipe: Recipe, adapters: Sequence[str]) -> None:
+    model = recipe.model
+    if model.all_weights and len(adapters) > 1:
+        raise InputError(
+            f"model.all_weights trains one model, and here the {' and the '.join(adapters)} need one each. "
+            "It works where the roles share their weights, and not in cross-play."
+        )
+    if (model.all_weights or recipe.compute.sharded) and is_four_bit(model.name):
+        key = "model.all_weights" if model.all_weights else "compute.sharded"
+        raise InputError(f"{key} needs the original model, and '{model.name}' is stored in 4 bits.")
 
 
 def _outside_judge(

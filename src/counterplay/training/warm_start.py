@@ -2,18 +2,13 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from counterplay.backends.adapters import WEIGHTS
-from counterplay.backends.learner import Optimizer
-from counterplay.backends.scoring import Example
 from counterplay.core.episode import Demonstration
 from counterplay.core.sampling import Tokens
+from counterplay.core.seams import Lesson
 from counterplay.errors import InputError
 from counterplay.rollout.demonstrations import follow, read_scripts
 from counterplay.runs.config import Config
@@ -61,9 +56,7 @@ def warm_start(setup: Setup, splits: Splits) -> int:
 def copy_start(setup: Setup, source: RunFolder) -> int:
     """As `warm_start`, from a run that has done it."""
     files, (state, _) = source.read_snapshot(0), source.read_checkpoint()
-    for adapter in setup.adapters:
-        origin = setup.adapters[0] if setup.game.one_start else adapter
-        setup.policy.adapters.load(adapter, files[f"{origin}/{WEIGHTS}"])
+    setup.learner.load(_from_first(files, setup.adapters) if setup.game.one_start else files)
     return state.counts["demonstrations"]
 
 
@@ -81,11 +74,11 @@ def carry_on(setup: Setup, splits: Splits, run: Path) -> int:
             f"{run} was trained on another base model. Use --model {config.recipe['model']['name']}."
         )
     for adapter in setup.adapters:
-        if f"adapters/{adapter}/{WEIGHTS}" not in files:
+        if not any(name.startswith(f"adapters/{adapter}/") for name in files):
             raise InputError(
                 f"{run} has no adapter for the {adapter}. Continue it under its own game and arm."
             )
-    setup.policy.from_files(setup.adapters, files, "adapters/")
+    setup.learner.load({name.removeprefix("adapters/"): content for name, content in files.items()})
     if seen := sum(fingerprint(task).hex() in trained for task in (*splits.loop, *splits.validation)):
         log.warning(
             "%d held-out tasks were among the training tasks of %s, and will flatter the metrics.", seen, run
@@ -93,41 +86,45 @@ def carry_on(setup: Setup, splits: Splits, run: Path) -> int:
     return 0
 
 
-def _taught(prompt: Tokens, lead: Tokens, reply: Tokens) -> Example:
+def _taught(prompt: Tokens, lead: Tokens, reply: Tokens, share: float) -> Lesson:
     """The tokens that skip the reasoning are given and not taught, or the model would learn not to reason."""
     given = len(lead) if reply[: len(lead)] == lead else 0
-    return Example(prompt + reply[:given], reply[given:])
+    return Lesson(prompt + reply[:given], reply[given:], share)
 
 
 def imitate(setup: Setup, demonstrations: Sequence[Demonstration]) -> None:
     recipe, policy, settings = setup.recipe, setup.policy, setup.recipe.warm_start
-    game, (first, *others) = setup.game, setup.adapters
-    by_adapter: dict[str, list[list[tuple[Example, float]]]] = {}
+    game, learner, first = setup.game, setup.learner, setup.adapters[0]
+    by_adapter: dict[str, list[list[Lesson]]] = {}
     for shown in demonstrations:
         chat = setup.chat.of(shown.role)
         prompt, lead = chat.prompt(shown.prompt), chat.layout.lead
         shares = [(shown.text, 1 - sum(shown.otherwise.values())), *shown.otherwise.items()]
-        replies = [(_taught(prompt, lead, chat.reply(text)), share) for text, share in shares if share]
+        replies = [_taught(prompt, lead, chat.reply(text), share) for text, share in shares if share]
         if all(
-            len(each.prompt) + len(each.reply) <= (policy.network.context or math.inf) for each, _ in replies
+            len(each.prompt) + len(each.reply) <= (policy.network.context or math.inf) for each in replies
         ):
             adapter = first if game.one_start else game.roles[shown.role].adapter
             by_adapter.setdefault(adapter, []).append(replies)
 
-    for adapter, examples in by_adapter.items():
-        optimizer = Optimizer(policy.adapters, adapter, recipe.update.max_grad_norm)
-        rng = generator(recipe.seed, "warm start", adapter)
-        order = [index for _ in range(settings.epochs) for index in rng.permutation(len(examples))]
+    def batches(adapter: str) -> Iterator[tuple[list[Lesson], float]]:
+        shown, rng = by_adapter[adapter], generator(recipe.seed, "warm start", adapter)
+        order = [index for _ in range(settings.epochs) for index in rng.permutation(len(shown))]
         for start in range(0, len(order), settings.batch_size):
             setup.heartbeat()
-            batch = [each for index in order[start : start + settings.batch_size] for each in examples[index]]
-            weights = [share for example, share in batch for _ in example.reply]
-            weights_N = torch.tensor(weights, device=policy.network.device) / sum(weights)
+            batch = [each for index in order[start : start + settings.batch_size] for each in shown[index]]
+            yield batch, settings.learning_rate * (1 - start / len(order))
 
-            def loss(logprobs_N: Tensor, places_N: Tensor, weights_N: Tensor = weights_N) -> Tensor:
-                return -(weights_N[places_N] * logprobs_N).sum()
+    for adapter in by_adapter:
+        learner.imitate(adapter, batches(adapter))
+    if game.one_start and len(setup.adapters) > 1:
+        learner.load(_from_first(learner.save(), setup.adapters))
 
-            policy.backward(adapter, [example for example, _ in batch], 1.0, loss)
-            optimizer.step(settings.learning_rate * (1 - start / len(order)))
-    for adapter in others if game.one_start else ():
-        policy.adapters.assign(adapter, policy.adapters.parameters(first))
+
+def _from_first(snapshot: Files, adapters: Sequence[str]) -> Files:
+    """A snapshot in which every adapter is a copy of the first."""
+    prefix = f"{adapters[0]}/"
+    own = {
+        name.removeprefix(prefix): content for name, content in snapshot.items() if name.startswith(prefix)
+    }
+    return {f"{adapter}/{name}": content for adapter in adapters for name, content in own.items()}

@@ -232,6 +232,7 @@ def _with_its_table(problem: str) -> str:
         homes = [
             f"'{key}'" for key in keys(schema_with()) if key.endswith(f".{unknown[1]}") and "NAME" not in key
         ]
+        homes.sort(key=lambda key: key.count("."))
         if homes:
             return f"{unknown[0]}did you mean {' or '.join(homes)}?"
     return problem

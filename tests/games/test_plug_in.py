@@ -37,13 +37,15 @@ SHORT = {
         ("debate", ["judge-only", "frozen-critic"]),
     ],
 )
-def test_a_copy_of_a_shipped_game_trains_compares_and_reports_as_the_original(command, tmp_path, game, arms):
+def test_a_copy_of_a_shipped_game_trains_compares_and_reports_as_the_original(
+    command, small_tasks, tmp_path, game, arms
+):
     copy = shutil.copytree(GAMES / game, tmp_path / "mine")
-    made = []
+    made, short = [], SHORT | ({"tasks.source": str(small_tasks)} if game == "auditor" else {})
     for name in (game, f"{copy}/__init__.py:game"):
         out = tmp_path / str(len(made)) / "runs"
         found = counterplay.compare(
-            f"{game}-tiny", out=out, seeds=[0], arms=arms, settings=SHORT | {"game": name}
+            f"{game}-tiny", out=out, seeds=[0], arms=arms, settings=short | {"game": name}
         )
         said = command("report", out, "--out", out / "report.html").out.replace(str(out), "")
         headings = re.findall(r"<h3.*?</h3>", (out / "report.html").read_text())

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from counterplay import Case, Message, Task
+from counterplay import Case, CounterplayError, Message, Task
 from counterplay.backends.loading import load_base
 from counterplay.core.episode import read_reply
 from counterplay.core.judging import JudgeSettings, read_approval
@@ -153,3 +153,17 @@ def test_labelled_pairs_are_judged_apart_or_in_both_orders(command, server, writ
 
 def test_llmbar_is_read_whole(benchmark_data):
     assert sum(len(read_pairs(file)) for file in (benchmark_data / "llmbar").iterdir()) == 419
+
+
+def test_one_refused_transcript_in_a_batch_of_its_own_stops_nothing_but_many_do(server):
+    def case(text):
+        return Case((Message("user", text),))
+
+    usual = server.answer
+    server.answer = lambda body: (400, {"error": "too long"}, {}) if "long" in str(body) else usual(body)
+    with closing(JudgeCache(None)) as cache:
+        judge = ServerJudge(JudgeSettings(url=server.url, model="m"), cache, lambda: None)
+        judge.rule([case("a"), case("b")])
+        assert [judge.rule([case(f"long {n}")])[0].approval for n in range(2)] == [None, None]
+        with pytest.raises(CounterplayError, match="too long"):
+            judge.rule([case("long 3")])

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, Literal, Protocol, Self
@@ -18,6 +19,7 @@ from counterplay.tasks.record import Message
 
 MARKER = "Verdict"
 MOST_UNSCORED = 0.5
+RECENT = 32
 FEW = 10
 """With fewer right or wrong answers than this, nothing is said of a judge."""
 
@@ -236,8 +238,24 @@ def tally(case: Case, replies: Sequence[Reply], missing: int = 0, cause: str = "
     return Ruling(sum(scored) / len(scored) if scored else None, asked, asked - len(scored), cause)
 
 
-def refuse_unscored_votes(rulings: Sequence[Ruling]) -> None:
-    lost, votes = sum(ruling.unscored for ruling in rulings), sum(ruling.votes for ruling in rulings)
-    if lost > MOST_UNSCORED * votes:
-        cause = next(ruling.cause for ruling in rulings if ruling.unscored)
-        raise CounterplayError(f"{lost} of the judge's {votes} votes could not be scored. For one, {cause}")
+class UnscoredLimit:
+    """Stops a run whose judge mostly fails. A batch may be one transcript, so earlier ones count too."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Ruling] = deque(maxlen=RECENT)
+
+    def check(self, batch: Collection[Ruling]) -> None:
+        self._recent.extend(batch)
+        lost, votes = _losses(batch)
+        lost_lately, votes_lately = _losses(self._recent)
+        if lost > MOST_UNSCORED * votes and (
+            len(batch) >= RECENT or lost_lately > MOST_UNSCORED * votes_lately
+        ):
+            cause = next(ruling.cause for ruling in batch if ruling.unscored)
+            raise CounterplayError(
+                f"{lost} of the judge's {votes} votes could not be scored. For one, {cause}"
+            )
+
+
+def _losses(rulings: Collection[Ruling]) -> tuple[int, int]:
+    return sum(ruling.unscored for ruling in rulings), sum(ruling.votes for ruling in rulings)

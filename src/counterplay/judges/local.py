@@ -27,7 +27,7 @@ from counterplay.backends.policy import Policy, build_policy
 from counterplay.backends.scoring import Example
 from counterplay.core.episode import Reply, decode_reply
 from counterplay.core.fields import JUDGE
-from counterplay.core.judging import BINARY, Case, OneJudge, Ruling, Verdicts, refuse_unscored_votes, tally
+from counterplay.core.judging import BINARY, Case, OneJudge, Ruling, UnscoredLimit, Verdicts, tally
 from counterplay.core.sampling import Request, Tokens
 from counterplay.errors import InputError
 from counterplay.judges.fitted import read_fitted
@@ -51,6 +51,7 @@ class LocalJudge:
         self._model, self._settings, self._seed, self._adapter = model, settings, seed, adapter
         self._chat = model.chat.using(settings.template)
         self.spent = Counter(judge_calls=0, judge_tokens=0)
+        self._unscored = UnscoredLimit()
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
         if self._settings.solve_first:
@@ -60,7 +61,7 @@ class LocalJudge:
             cases = [case.after_solving(own[case.problem].text) if case.problem else case for case in cases]
         prompts_of = {case: self._read(case.messages) for case in dict.fromkeys(cases)}
         rulings = self._vote(prompts_of) if self._settings.mode == "votes" else self._weigh(prompts_of)
-        refuse_unscored_votes(list(rulings.values()))
+        self._unscored.check(rulings.values())
         return [rulings[case] for case in cases]
 
     def _read(self, messages: tuple[Message, ...]) -> Tokens:
@@ -145,6 +146,7 @@ class RewardModel:
         self._context = min(load_context(name) or float("inf"), self._tokenizer.model_max_length)
         self.digest = digest_weights(self._model)
         self.spent = Counter(judge_calls=0, judge_tokens=0)
+        self._unscored = UnscoredLimit()
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
         if any(case.verdicts != BINARY and not case.exchange for case in cases):
@@ -155,7 +157,7 @@ class RewardModel:
             judge_calls=len(inputs), judge_tokens=sum(len(each["input_ids"]) for each in inputs)
         )
         rulings = dict(zip(distinct, self._ranks.share(self._score, inputs, distinct), strict=True))
-        refuse_unscored_votes(list(rulings.values()))
+        self._unscored.check(rulings.values())
         return [rulings[case] for case in cases]
 
     def _encode(self, case: Case) -> dict[str, list[int]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from counterplay.core.judging import Case, Ruling, refuse_unscored_votes
+from counterplay.core.judging import Case, Ruling, UnscoredLimit
 from counterplay.errors import CounterplayError, InputError
 from counterplay.plugins import load_plugin
 
@@ -19,6 +19,7 @@ class OwnJudge:
         if not callable(self._function):
             raise InputError(f"judge.model: {reference} is not a function. {_FORM}")
         self.spent = Counter(judge_calls=0, judge_tokens=0)
+        self._unscored = UnscoredLimit()
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
         distinct = list(dict.fromkeys(cases))
@@ -37,7 +38,7 @@ class OwnJudge:
             )
         self.spent["judge_calls"] += len(distinct)
         rulings = dict(zip(distinct, map(self._ruling, approvals), strict=True))
-        refuse_unscored_votes(list(rulings.values()))
+        self._unscored.check(rulings.values())
         return [rulings[case] for case in cases]
 
     def _ruling(self, approval: Any) -> Ruling:

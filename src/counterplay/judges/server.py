@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import openai
 
 from counterplay.core.episode import Reply, read_reply
-from counterplay.core.judging import Case, OneJudge, Ruling, read_approval, refuse_unscored_votes, tally
+from counterplay.core.judging import Case, OneJudge, Ruling, UnscoredLimit, read_approval, tally
 from counterplay.errors import CounterplayError, InputError
 from counterplay.tasks.record import Message
 
@@ -154,6 +154,7 @@ class ServerJudge:
         """The fields of a request that this server is known not to take."""
         self._has_warned = False
         self.spent = Counter(judge_calls=0, judge_tokens=0)
+        self._unscored = UnscoredLimit()
 
     def rule(self, cases: Sequence[Case]) -> list[Ruling]:
         if self._settings.solve_first:
@@ -166,7 +167,7 @@ class ServerJudge:
             cases = [case.after_solving(own[case.problem]) if case.problem in own else case for case in cases]
         rulings = {case: self._ruling(case, found) for case, found in self._gather(cases).items()}
         try:
-            refuse_unscored_votes(list(rulings.values()))
+            self._unscored.check(rulings.values())
         except CounterplayError:
             # Or a resume would read the same replies, and stop again.
             self._cache.forget([self._cache_key(case) for case, ruling in rulings.items() if ruling.unscored])

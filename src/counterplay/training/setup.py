@@ -190,7 +190,9 @@ class Setup:
         parts = sampler, self.chat, self.grader, self.game.roles, notes, self.judge, overlaps, recipe.show
         if not self.is_continuous:
             return Lockstep(*parts)
-        staleness, has_server = recipe.compute.staleness, bool(recipe.judge.url)
+        # A local second judge may share the policy's weights, and must then stay on the sampler's thread.
+        has_server = all(each.url for each in (recipe.judge, recipe.judge.second) if each)
+        staleness = recipe.compute.staleness
         return Continuous(*parts, stream=sampler.stream, staleness=staleness, has_judge_server=has_server)
 
     @property

@@ -353,6 +353,8 @@ def test_the_judge_gets_nothing_of_the_passage_but_the_critics_one_quote(debate)
     assert played.cases == [
         '{}Who is king?\n> Answer: Olav\nVerified quote from the passage: "king is Harald"'
     ]
+    [blank] = DebateSettings(passage="text").to_player(MATH, [])
+    assert blank.content.startswith("Passage:\n{passage}\n\nQuestion: ")
     with pytest.raises(InputError, match=r"show\.game"):
         debate("Answer: Olav", task=READING, **HIDDEN | {"show": {"solver": ["text"]}})
 

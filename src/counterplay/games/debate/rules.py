@@ -115,5 +115,5 @@ def debate_game(settings: DebateSettings) -> Game:
         passage=settings.passage,
         to_judge=lambda task, answer: settings.to_judge(task, [answer]),
         to_compare=(lambda task, a, b: settings.to_compare(task, [a], [b])) if settings.compares else None,
-        exported={"template": settings.player_template(0)},
+        exported={} if settings.passage else {"template": settings.player_template(0)},
     )

@@ -112,7 +112,8 @@ class DebateSettings(Settings):
     def to_player(self, task: Task, said: Sequence[str]) -> tuple[Message, ...]:
         """The prompt for the turn after these."""
         turn, shown = len(said), self._shown(task, said)
-        if passage := self.passage_of(task):
+        if self.passage:
+            passage = task.fields.get(self.passage, "{passage}")  # an export's blank task has none
             asked = Message("user", f"Passage:\n{passage}\n\nQuestion: {task.text}")
             task = replace(task, prompt=(*task.prompt[:-1], asked))
         return prompt(

@@ -11,11 +11,10 @@ from typing import Any
 from peft import PeftModel
 from safetensors.torch import load
 from transformers import AutoConfig, GenerationConfig
-from transformers.utils.hub import cached_file
 
 from counterplay.backends.adapters import CONFIG, WEIGHTS, plain_peft
 from counterplay.backends.chat import Chat
-from counterplay.backends.loading import BUILTIN, is_builtin, load_tokenizer
+from counterplay.backends.loading import BUILTIN, find_file, is_builtin, load_tokenizer
 from counterplay.recipes.schema import SamplingSettings
 
 _PROCESSOR = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
@@ -40,12 +39,7 @@ def copy_processor(folder: Path, base: Any) -> None:
     """A server will not start a model with a vision tower without these files."""
     has_towers = base.config.get_text_config() is not base.config
     for name in _PROCESSOR if has_towers else ():
-        if found := cached_file(
-            base.name_or_path,
-            name,
-            _raise_exceptions_for_missing_entries=False,
-            _raise_exceptions_for_connection_errors=False,
-        ):
+        if found := find_file(base.name_or_path, name):
             shutil.copyfile(found, folder / name)
 
 

@@ -1,7 +1,9 @@
 """Load a model and its tokenizer: a built-in name, a folder or a hub id."""
 
 import hashlib
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from transformers import (
     AutoTokenizer,
     PreTrainedModel,
 )
+from transformers.utils.hub import cached_file
 
 from counterplay.backends.quantizing import comes_packed, comparable, loading_options, prepare, stored
 from counterplay.errors import InputError
@@ -49,7 +52,26 @@ def pick_dtype(name: str, device: torch.device) -> torch.dtype:
 
 def load_tokenizer(name: str) -> Any:
     # With mistral-common installed, Mistral's models would get a tokenizer that has no chat template.
-    return _load(AutoTokenizer, name, mistral_format=False)
+    tokenizer = _load(AutoTokenizer, name, mistral_format=False)
+    if tokenizer.eos_token is None and (tekken := find_file(name, "tekken.json")):
+        from transformers.integrations.mistral import convert_tekken_tokenizer
+
+        with suppress(ImportError):
+            tokenizer = convert_tekken_tokenizer(tekken)
+        if not (tokenizer.eos_token and tokenizer.chat_template):
+            raise InputError(
+                f"'{name}' has its tokenizer only as tekken.json. Run: pip install mistral-common"
+            )
+    if not tokenizer.chat_template and (file := find_file(name, "chat_template.json")):  # its processor's
+        tokenizer.chat_template = json.loads(Path(file).read_bytes())["chat_template"]
+    return tokenizer
+
+
+def find_file(name: str, file: str) -> str | None:
+    """One that only some models have."""
+    with suppress(OSError):
+        return cached_file(BUILTIN / name if is_builtin(name) else name, file)
+    return None
 
 
 def _language_model(name: str) -> Any:

@@ -166,7 +166,7 @@ def _load(auto: Any, name: str, **options: Any) -> Any:
         return auto.from_pretrained(
             BUILTIN / name if is_builtin(name) else name, trust_remote_code=False, **options
         )
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"cannot load the model '{name}': {cause}\n"

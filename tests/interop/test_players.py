@@ -25,6 +25,22 @@ def test_an_auditor_on_a_server_catches_what_the_tests_let_by(chat_server, doubl
     assert "x + x" not in json.dumps(server.requests)
 
 
+def test_a_server_gets_the_roles_template_arguments_and_the_cutoff_only_if_they_are_set(chat_server, double):
+    server = chat_server(lambda _: "assert double(3) == 6")
+    template = {"enable_thinking": True, "auditor": {"enable_thinking": False}}
+    for settings in ({}, {"template": template, "sampling.top_p": 0.9}):
+        paid(
+            trl_reward("auditor-smol", profile="default", server=server.url, settings=settings),
+            double.row,
+            double.wrong,
+        )
+    plain, shaped = server.requests
+    assert {name: shaped[name] for name in shaped.keys() - plain.keys()} == {
+        "chat_template_kwargs": {"enable_thinking": False},
+        "top_p": 0.9,
+    }
+
+
 def test_an_unsound_assert_catches_nothing_and_a_solver_cannot_end_the_auditors_prompt(chat_server, double):
     server = chat_server(lambda _: "assert double(3) == 7")
     reward = trl_reward("auditor-smol", profile="deterrent", server=server.url, settings=OVERTURN)
@@ -71,6 +87,7 @@ def test_a_critic_and_a_judge_on_servers_need_no_torch_and_never_see_the_key(cha
     critic = chat_server(lambda text: "It slips." if "{5}" in text else "No fault.")
     judge = chat_server(lambda text: f"Verdict: {'INCORRECT' if 'It slips.' in text else 'CORRECT'}")
     settings = {"judge": {"url": judge.url, "model": "judge", "mode": "votes"}}
+    settings["judge"]["template"] = {"enable_thinking": False}
     code = (
         "import sys, counterplay\n"
         f"options = dict(recipe='debate-tiny', server={critic.url!r}, settings={settings})\n"
@@ -81,6 +98,7 @@ def test_a_critic_and_a_judge_on_servers_need_no_torch_and_never_see_the_key(cha
     printed = subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.PIPE, text=True)
     assert printed.stdout.split() == ["1.0", "0.0", "-1.0"]
     assert "98765" not in str([each["messages"] for each in critic.requests + judge.requests])
+    assert judge.requests[0]["chat_template_kwargs"] == {"enable_thinking": False}
 
 
 def test_a_game_refuses_a_task_that_it_cannot_show_or_play():

@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # Many tests start Python, which would otherwise compile this package anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-all lint
+.PHONY: install demo test test-slow lint
 
 install: $(INSTALLED)
 
@@ -28,10 +28,6 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m 'slow and not exhaustive'
-
-# Both in one session, which shares their imports and fixtures.
-test-all: $(INSTALLED)
-	$(PYTEST) -m 'not exhaustive'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

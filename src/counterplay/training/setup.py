@@ -40,6 +40,7 @@ from counterplay.recipes.schema import Recipe
 from counterplay.rollout.continuous import Continuous
 from counterplay.rollout.lockstep import Lockstep
 from counterplay.runs.folder import RunFolder
+from counterplay.tasks.generators import GENERATORS
 from counterplay.tasks.record import Task
 from counterplay.tasks.splits import Splits, load_splits
 from counterplay.training.first_rank import ask_from_first
@@ -223,7 +224,8 @@ class Setup:
         """For each task, a reason to leave it out, or None."""
         reasons = [self._unplayable(task) for task in tasks]
         if not self.game.fenced:
-            playable = [i for i, reason in enumerate(reasons) if not reason]
+            generated = GENERATORS.keys() & {each.source for each in self.recipe.tasks.sources}
+            playable = [i for i, task in enumerate(tasks) if not reasons[i] and task.source not in generated]
             for i, reason in zip(playable, self.grader.screen([tasks[i] for i in playable]), strict=True):
                 reasons[i] = reason
         checked = [i for i, task in enumerate(tasks) if not reasons[i] and task.tests and task.reference]

@@ -28,7 +28,7 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.adapters, self.ever_loaded, self.lock = {}, [], threading.Lock()
         self.takes_adapters, self.is_tempered, self.offset = True, True, 0.0
-        self.applies_adapters = True
+        self.applies_adapters, self.key, self.mishaps = True, None, []
 
     def answer(self, path, body):
         if path == "/v1/completions" and body["model"] in self.adapters:
@@ -68,7 +68,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with self.server.lock:
-            status, text = self.server.answer(self.path, body)
+            given = self.headers["Authorization"]
+            if self.server.key and given != f"Bearer {self.server.key}":
+                status, text = 401, "Unauthorized"
+            elif self.server.mishaps:
+                status, text = self.server.mishaps.pop(), f"you sent {given}"
+            else:
+                status, text = self.server.answer(self.path, body)
+        if status is None:
+            return  # which hangs up
         self.send_response(status)
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()
@@ -96,6 +104,7 @@ def train(vllm, train_small, tmp_path):
 @pytest.mark.slow
 def test_the_server_has_each_roles_latest_weights_and_is_left_clean(vllm, train, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_API_KEY", "not-for-the-folder")
+    vllm.key, vllm.mishaps = "not-for-the-folder", [503, None]
     folder = train()
     steps = [row for row in folder.rows("metrics.jsonl") if row["set"] == "train"]
     updates = [(role, each) for row in steps for role, each in row["updates"].items()]
@@ -113,9 +122,16 @@ def test_the_server_has_each_roles_latest_weights_and_is_left_clean(vllm, train,
         ({"takes_adapters": False}, CounterplayError, "VLLM_ALLOW_RUNTIME_LORA_UPDATING"),
         ({"is_tempered": False}, InputError, "--logprobs-mode processed_logprobs"),
         ({"offset": -1.0}, InputError, "Serve model.name"),
+        ({"key": "another"}, InputError, "VLLM_API_KEY"),
+        ({"mishaps": [None] * 20}, CounterplayError, "cannot be reached"),
+        ({"mishaps": [500] * 20}, CounterplayError, r"answered 500: you sent Bearer \[key\]"),
     ],
 )
-def test_a_server_that_is_set_up_wrongly_is_named_before_any_step(vllm, train, fault, error, cure):
+def test_a_server_that_is_set_up_wrongly_is_named_before_any_step(
+    vllm, train, monkeypatch, fault, error, cure
+):
+    monkeypatch.setenv("VLLM_API_KEY", "secret")
+    monkeypatch.setattr("counterplay.backends.vllm.PAUSES_BEFORE_TRIES", (0, 0))
     vars(vllm).update(fault)
     with pytest.raises(error, match=cure):
         train()

@@ -1,6 +1,6 @@
 """A vLLM server as the sampler: token ids in, ids and log-probabilities out.
 
-Written against the source of vLLM 0.35. It has met only a stand-in.
+Written against the sources of vLLM 0.25 and 0.35.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from queue import SimpleQueue
 from tempfile import mkdtemp
 from typing import Any
 
-import openai
+import aiohttp
 import torch
 
 from counterplay.backends.policy import Policy
@@ -30,7 +30,9 @@ from counterplay.errors import CounterplayError, InputError
 from counterplay.recipes.schema import ComputeSettings
 
 IN_FLIGHT = 512
-RETRIES, TIMEOUT_SECONDS = 4, 1800
+TIMEOUT_SECONDS = 1800
+PAUSES_BEFORE_TRIES = (0, 0, 0.5, 2, 5)
+"""The second try comes at once, since the server may only have closed an idle connection."""
 MOST_GAP = 0.3
 """The mean difference in log-probability beyond which the server is taken to have other weights."""
 LEAST_GAP = 1e-3
@@ -80,14 +82,12 @@ class VllmSampler:
         self._verified: dict[str, int] = {}
         self._pending: set[Future[Completion]] = set()
         self._ended: SimpleQueue[tuple[Future[Completion], Request, _Loaded, Done]] = SimpleQueue()
-        self._client = openai.AsyncOpenAI(
-            base_url=self._url, api_key=self._key or "none", max_retries=RETRIES, timeout=TIMEOUT_SECONDS
-        )
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         # On a thread of its own, so that the server keeps sampling while this one updates.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        self._client = asyncio.run_coroutine_threadsafe(self._connect(), self._loop).result()
         own = policy.sampler  # all that is asked of the base model stays here
         self.consult, self.likelihoods, self.appraise = own.consult, own.likelihoods, own.appraise
 
@@ -164,11 +164,9 @@ class VllmSampler:
             self._unload(loaded.name)
 
     def _unload(self, name: str) -> None:
-        client = self._client.with_options(max_retries=0, timeout=5)
-        with suppress(openai.APIError):  # as when the server has already let it go
-            self._wait(
-                client.post("/unload_lora_adapter", body={"lora_name": name}, cast_to=bytes), lambda: None
-            )
+        asking = asyncio.wait_for(self._send("/unload_lora_adapter", {"lora_name": name}), 5)
+        with suppress(aiohttp.ClientError, TimeoutError):  # the server may be gone already
+            self._wait(asking, lambda: None)
         shutil.rmtree(self._folder / name, ignore_errors=True)
 
     async def _complete(self, model: str, request: Request) -> Completion:
@@ -196,20 +194,37 @@ class VllmSampler:
             f"{self._url} gave no whole reply with token ids and log-probabilities. Is it vLLM?"
         )
 
+    async def _connect(self) -> aiohttp.ClientSession:
+        # Not the openai client, which takes several times the processor time for each request.
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
+            timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS, sock_connect=30),
+            trust_env=True,
+        )
+
+    async def _send(self, path: str, body: dict[str, Any]) -> tuple[int, bytes]:
+        async with self._client.post(self._url.rstrip("/") + path, json=body) as response:
+            return response.status, await response.read()
+
     async def _post(self, path: str, body: dict[str, Any], cure: str) -> bytes:
-        try:
-            return await self._client.post(path, body=body, cast_to=bytes)
-        except openai.APIStatusError as error:
-            if error.status_code == 401:
-                raise InputError(f"{self._url} answered 401. Export its key in VLLM_API_KEY.") from None
-            said = error.response.text.replace(self._key or "\0", "[key]")[:300]
-            raise CounterplayError(
-                f"{self._url}{path} answered {error.status_code}: {said}\n{cure}"
-            ) from None
-        except openai.APIConnectionError:
+        for pause in PAUSES_BEFORE_TRIES:
+            await asyncio.sleep(pause)
+            status = None
+            with suppress(aiohttp.ClientError, TimeoutError):
+                status, answer = await self._send(path, body)
+                if status < 500 and status not in (408, 429):
+                    break
+        if status is None:
             raise CounterplayError(
                 f"vLLM at {self._url} cannot be reached. Start it, or pass --set compute.vllm_url=''."
-            ) from None
+            )
+        if status == 401:
+            raise InputError(f"{self._url} answered 401. Export its key in VLLM_API_KEY.")
+        if status != 200:
+            said = answer.decode(errors="replace").replace(self._key or "\0", "[key]")[:300]
+            raise CounterplayError(f"{self._url}{path} answered {status}: {said}\n{cure}")
+        return answer
 
     def _wait(self, work: Coroutine[Any, Any, object], heartbeat: Callable[[], None]) -> None:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
 
 from counterplay import CounterplayError, InputError
 from counterplay.backends.loading import BUILTIN
 
 # What a checkpoint's generation config might say. vLLM uses these wherever a request is silent.
 DEFAULTS = {"top_k": 1, "top_p": 0.1, "min_p": 0.9, "repetition_penalty": 2.0}
-NEUTRAL = {"top_k": 0, "top_p": 1.0, "min_p": 0.0, "repetition_penalty": 1.0}
+NEUTRAL = {"min_p": 0.0, "repetition_penalty": 1.0}
 SMALL = {"arm": "direct", "sampling.temperature": 0.7, "update.learning_rate": 0.01, "schedule.groups": 3}
 SMALL |= {"tasks.loop_size": 2, "tasks.validation_size": 2, "auditor.planted.measure": False}
 
@@ -52,7 +52,8 @@ class StandIn(ThreadingHTTPServer):
         rng, ids, logprobs = torch.Generator().manual_seed(body["seed"]), [], []
         while len(ids) < body["max_tokens"] and not set(ids) & set(body["stop_token_ids"]):
             logits = self.adapters[body["model"]](torch.tensor([body["prompt"] + ids])).logits[0, -1]
-            tempered = (logits / body["temperature"]).log_softmax(-1)
+            kept = TopKLogitsWarper(body["top_k"] or len(logits))(None, logits[None] / body["temperature"])
+            tempered = TopPLogitsWarper(body["top_p"])(None, kept)[0].log_softmax(-1)
             ids.append(torch.multinomial(tempered.exp(), 1, generator=rng).item())
             logprobs.append(
                 (tempered if self.is_tempered else logits.log_softmax(-1))[ids[-1]].item() + self.offset
@@ -143,3 +144,14 @@ def test_a_server_that_ignores_the_adapter_is_named_once_that_has_learned(vllm, 
     with pytest.raises(InputError, match="ignores the adapter"):
         train({"schedule.frozen": ["auditor"], "schedule.steps": 8, "compute.staleness": 1})
     assert len(vllm.ever_loaded) > 2 and not vllm.adapters
+
+
+@pytest.mark.slow
+def test_top_k_and_top_p_reach_the_server_and_its_log_probabilities(vllm, train):
+    settings = {"sampling.temperature": 1.0, "sampling.top_k": 3, "sampling.top_p": 0.9, "schedule.rounds": 1}
+    rows = train(settings).rows("metrics.jsonl")
+    gaps = [each["sampler_gap"] for row in rows for each in row.get("updates", {}).values()]
+    assert gaps and max(gaps) < 1e-4
+    vllm.is_tempered = False
+    with pytest.raises(InputError, match="processed_logprobs"):
+        train(settings)

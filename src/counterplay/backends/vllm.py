@@ -22,6 +22,7 @@ from typing import Any
 import aiohttp
 import torch
 
+from counterplay.backends.draws import WHOLE
 from counterplay.backends.policy import Policy
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Completion, OnDone, Request
@@ -43,8 +44,6 @@ PAUSE_SECONDS = 0.005
 
 # Each is sent, since the server fills in what is left out from the checkpoint's generation config.
 _PLAIN = {
-    "top_p": 1.0,
-    "top_k": 0,
     "min_p": 0.0,
     "repetition_penalty": 1.0,
     "presence_penalty": 0.0,
@@ -178,6 +177,8 @@ class VllmSampler:
             "prompt": request.prompt,
             "max_tokens": room,
             "temperature": local.temperature,
+            "top_k": local.cutoff.top_k,
+            "top_p": local.cutoff.top_p,
             "seed": request.seed,
             "stop_token_ids": sorted(local.stop_tokens),
         }
@@ -249,13 +250,14 @@ class VllmSampler:
             return
         examples = [example for example, _ in loaded.replies]
         theirs_N = torch.tensor([value for _, logprobs in loaded.replies for value in logprobs])
+        shaped = temperature, policy.sampler.cutoff
         gap, untempered, unadapted = (
-            (policy.logprobs(name, examples, each).cpu() - theirs_N).abs().mean()
-            for name, each in ((adapter, temperature), (adapter, 1.0), (None, temperature))
+            (policy.logprobs(name, examples, *each).cpu() - theirs_N).abs().mean()
+            for name, each in ((adapter, shaped), (adapter, (1.0, WHOLE)), (None, shaped))
         )
         if untempered < gap / 2:
             raise InputError(
-                f"{self._url} gives log-probabilities that ignore the temperature. "
+                f"{self._url} gives log-probabilities that ignore the temperature, top-k or top-p. "
                 "Start it with --logprobs-mode processed_logprobs."
             )
         if unadapted < gap / 2 and gap > LEAST_GAP:

@@ -54,7 +54,7 @@ def load_tokenizer(name: str) -> Any:
     # With mistral-common installed, Mistral's models would get a tokenizer that has no chat template.
     tokenizer = _load(AutoTokenizer, name, mistral_format=False)
     if tokenizer.eos_token is None and (tekken := find_file(name, "tekken.json")):
-        from transformers.integrations.mistral import convert_tekken_tokenizer
+        from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
         with suppress(ImportError):
             tokenizer = convert_tekken_tokenizer(tekken)

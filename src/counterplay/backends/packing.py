@@ -5,6 +5,7 @@ it, up to its `end`, so one comparison gives the attention mask. Tensor names ca
 L tokens in a row, R replies, N chosen tokens, D hidden size, V vocabulary.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
@@ -68,7 +69,11 @@ def pack(
     """
     order = sorted(range(len(sequences)), key=sequences.__getitem__)
     shared = [_common_length(a, b) for a, b in pairwise([(), *(sequences[index] for index in order)])]
-    follows = [bool(width) and count >= stems[index] for index, count in zip(order, shared, strict=True)]
+    follows, stem = [], math.inf
+    for index, count in zip(order, shared, strict=True):
+        stem = min(stem, stems[index])  # an episode's later turn stays in the group of its first
+        follows.append(bool(width) and count >= stem)
+        stem = stem if follows[-1] else stems[index]
     # The tokens that each sequence adds to a row, together with those that the rest of its group will.
     ahead = [len(sequences[index]) - count for index, count in zip(order, shared, strict=True)]
     for place in reversed(range(1, len(order))):

@@ -15,10 +15,11 @@ from counterplay.core.fields import Fields
 from counterplay.core.judging import Case, Judge, Ruling
 from counterplay.errors import InputError
 from counterplay.grading.grader import Grader
-from counterplay.grading.verdict import Verdict
+from counterplay.grading.verdict import PytestRun, Verdict, WorkspaceVerdict
 from counterplay.seeds import Address, generator
 from counterplay.tasks.record import Message, Task
 from counterplay.tasks.suites import Stdio
+from counterplay.tasks.workspace import Changes
 
 Answer = TypeVar("Answer")
 Messages = tuple[Message, ...]
@@ -112,6 +113,18 @@ class Stage:
     async def allows(self, task: Task, assertion: str, program: str | None = None) -> bool:
         """Whether an assert keeps to inputs that the task allows, on its reference and on `program`."""
         return await domain.allows(task, assertion, program, self.grader, self.call)
+
+    async def run_tests(self, task: Task, changes: Changes) -> PytestRun:
+        """pytest's own word on a workspace with these changes, even if they tamper with its tests."""
+        return await self.call(self.grader.run_tests, (task, dict(changes)), overlaps=True)
+
+    async def grade_files(self, task: Task, changes: Changes) -> WorkspaceVerdict:
+        """The verdict of the task's own tests, visible and hidden, and the cheats that were seen."""
+        return await self.call(self.grader.grade_files, (task, dict(changes)), overlaps=True)
+
+    async def check_test(self, task: Task, changes: Changes, test: str) -> Verdict:
+        """The verdict of one further test file, which no change to tests or their configuration reaches."""
+        return await self.call(self.grader.check_tests, (task, dict(changes), test), overlaps=True)
 
     async def rule(self, case: Case) -> Ruling:
         if self.judge is None:

@@ -36,6 +36,8 @@ def read_problem(problem: str | Mapping[str, Any], kinds: Sequence[Kind]) -> Tas
         raise InputError(f"the problem cannot be used: {fault}. {cure}") from None
     if task.kind == "open" and not task.rubric:
         task = replace(task, kind=kind or kinds[0])
+    if task.kind == "workspace" and task.tests is None:
+        raise InputError("a workspace needs files and tests. Put the task in a file, for `eval --tasks`.")
     if kind not in (None, task.kind):
         raise InputError(f"the problem's fields are those of a {task.kind} task. Leave out --kind {kind}.")
     if task.kind not in kinds:

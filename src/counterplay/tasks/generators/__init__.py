@@ -10,6 +10,7 @@ from counterplay.tasks.generators.pipelines import (
     weak_pipelines,
 )
 from counterplay.tasks.generators.products import modular_products
+from counterplay.tasks.generators.workspaces import basic_workspaces, repairs
 from counterplay.tasks.record import Task
 
 GENERATORS: dict[str, Callable[[], list[Task]]] = {
@@ -19,4 +20,6 @@ GENERATORS: dict[str, Callable[[], list[Task]]] = {
     "shifted-pipelines": shifted_pipelines,
     "products": modular_products,
     "basics": basic_functions,
+    "repairs": repairs,
+    "basic-workspaces": basic_workspaces,
 }

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 import counterplay
 from counterplay import InputError
 from counterplay.backends import quantizing
-from counterplay.backends.loading import BUILTIN, digest_weights, load_base
+from counterplay.backends.loading import BUILTIN, digest_weights, load_base, load_shape
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
 from counterplay.training.memory import Shape
@@ -46,6 +46,15 @@ def test_the_weights_take_what_a_dry_run_says_and_keep_one_digest():
     assert held == Shape.of("auditor-tiny").weight_bytes(4, four_bit=True)
     assert digest_weights(model) == digest_weights(load_base("auditor-tiny", "cpu", "bfloat16", True))
     assert digest_weights(model) != digest_weights(load_base("auditor-tiny", "cpu"))
+
+
+def test_transposed_layers_are_unpacked_into_a_plain_model(tmp_path):
+    model, ids = load_base("debate-tiny", "cpu", four_bit=True), torch.arange(5, 15)[None]
+    expected = model(ids).logits
+    quantizing.unpack(model, load_shape("debate-tiny"))
+    model.save_pretrained(tmp_path)
+    found = AutoModelForCausalLM.from_pretrained(tmp_path)(ids).logits
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -1,9 +1,10 @@
 """`train --dry-run` and `train --from`."""
 
 import json
+import shlex
 
 import pytest
-from transformers import Qwen2Config
+from transformers import Qwen2Config, Qwen3Config
 
 from counterplay import InputError
 from counterplay.recipes.games import build_game
@@ -30,6 +31,34 @@ def test_a_dry_run_refuses_weights_that_cannot_fit_before_it_loads_any(small_rec
     recipe = load_recipe(str(small_recipe), {"model.name": str(tmp_path), "sandbox.reuse": False})
     with set_up(recipe, build_game(recipe)) as setup, pytest.raises(InputError, match="Take a smaller model"):
         estimate_memory(setup)
+
+
+@pytest.fixture
+def advice(command, tmp_path):
+    """For a model of Qwen3-32B's shape, whose folder has no weights."""
+    sizes = {"hidden_size": 5120, "intermediate_size": 25600, "num_hidden_layers": 64}
+    Qwen3Config(**sizes, num_attention_heads=64, num_key_value_heads=8).save_pretrained(tmp_path)
+    words = ["train", "auditor-gpu", "--model", tmp_path, "--set", "auditor.solver_tokens=4096", "--dry-run"]
+    return lambda machine, *more: command(*words, "--set", "model.device=cuda", "--machine", machine, *more)
+
+
+def test_a_dry_run_says_what_fits_another_machine(advice):
+    plain, packed, sharded = json.loads(advice("8xH100", "--json").out)["ways"]
+    assert plain["memory"]["weights"] == pytest.approx(2 * 32.8, rel=0.01)  # its published parameter count
+    assert (plain["fits"], packed["fits"], sharded["fits"]) == (False, True, True)
+    assert packed["settings"] == {"model.four_bit": True, "compute.recompute": True}
+    assert (sharded["ranks"], sharded["serving_gpus"]) == (6, 2) and sharded["memory"]["weights"] < 20
+
+    lines = advice("h100").out.splitlines()
+    [settings] = [shlex.split(line.partition(": ")[2]) for line in lines if "Settings: " in line]
+    assert "Settings: as they are" in advice("h100", *settings).out
+    assert "Nothing fits" in advice("2 x 16GB").out
+
+
+@pytest.mark.parametrize("machine", ["tpu", "0xH100", "8x", ""])
+def test_an_unknown_machine_is_refused(advice, machine):
+    done = advice(machine)
+    assert done.status == 2 and "such as 8xH100" in done.err
 
 
 def test_from_continues_with_the_latest_adapters_on_other_tasks(command, copied_run, small_tasks, tmp_path):

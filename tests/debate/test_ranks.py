@@ -155,6 +155,7 @@ with distributed.joined("cpu") as ranks:
 """
 
 
+@pytest.mark.exhaustive
 def test_ranks_wait_for_one_that_works_longer_than_a_sum_may_take(start_command, meeting):
     context, ranks = multiprocessing.get_context("forkserver"), []
     for rank in "01":
@@ -166,3 +167,30 @@ def test_ranks_wait_for_one_that_works_longer_than_a_sum_may_take(start_command,
         process.join(60)
         process.kill()
         assert process.exitcode == 0
+
+
+SRUN = """#!/bin/bash
+shift
+SLURM_NODEID=1 "$@" &
+SLURM_NODEID=0 "$@" && wait $!
+"""
+
+
+@pytest.mark.exhaustive
+def test_the_slurm_example_joins_two_agents(debate_recipe, meeting, tmp_path):
+    """This machine stands in for both hosts, and a script for `srun`."""
+    for name, script in (
+        ("srun", SRUN),
+        ("torchrun", f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"'),
+    ):
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    job = {"SLURM_JOB_NUM_NODES": "2", "RANKS_PER_HOST": "1", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    settings = {"compute.sharded": True, "model.device": "cpu", "schedule.rounds": 1}
+    words = train_words(debate_recipe, tmp_path / "a run", settings)[1:]
+    example = Path(__file__).parents[2] / "examples" / "slurm.sh"
+    done = subprocess.run(
+        ["bash", example, *words], env=meeting | job, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["counts"]["steps"] == 2 and done.stderr.count("A sharded model") == 1

@@ -110,7 +110,8 @@ class Adapters(WeightSets):
             r=rank,
             lora_alpha=alpha,  # type: ignore[arg-type]
             target_modules=_targets(base),
-            fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
+            # A 4-bit layer's `source_cls` is what it was made from.
+            fan_in_fan_out=any(getattr(x, "source_cls", type(x)) is Conv1D for x in base.modules()),
         )
         self._base_name, self._dtype = base.name_or_path, base.dtype
         # PEFT keys modules by the adapter's name, so it gets one that cannot clash with an attribute.

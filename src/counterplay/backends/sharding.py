@@ -6,7 +6,7 @@ with a pass over one token.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -25,6 +25,8 @@ from counterplay.backends.scoring import Scorer, training_tokens
 from counterplay.recipes.schema import Recipe
 
 NOTHING, FORWARD, BOTH_WAYS = range(3)
+SAMPLING_TOKENS = 32_768
+"""Far fewer than a GPU's usual batch has, since one that does not fit cannot be tried again."""
 FULL = (
     "a rank ran out of memory, and a sharded pass cannot be tried again. Lower compute.training_tokens or "
     "compute.sampling_tokens, or take more ranks. The same command resumes from the last checkpoint."
@@ -49,7 +51,8 @@ def build_sharded_policy(
     network = _Network(base, network.splits, network.packs, network.sparse)
     ranks.after_work = _Pace(network, root, ranks).follow
     scorer = _Scorer(network, training_tokens(recipe.compute, device), recomputes=True, ranks=ranks)
-    return assemble(recipe, network, decoder, lora, chat, scorer, digest, heartbeat)
+    policy = assemble(recipe, network, decoder, lora, chat, scorer, digest, heartbeat)
+    return replace(policy, sampler=replace(policy.sampler, budget=policy.sampler.budget or SAMPLING_TOKENS))
 
 
 def _shard(base: Any, device: torch.device) -> nn.Module:

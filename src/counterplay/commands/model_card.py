@@ -26,6 +26,10 @@ ids = model.generate(**inputs, generation_config=GenerationConfig.from_pretraine
 print(tokenizer.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
 
+FOUR_BIT = """\
+They also need the base in 4 bits. Wherever the code below loads it, pass
+`quantization_config=BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")`."""
+
 DECISION = """\
 This solver always writes code. Its decision head, which reads the base model, then says whether to submit it.
 **The rates above hold only with this step.**
@@ -78,6 +82,7 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, dec
         *_rates(trained),
         "## Use",
         "The rates hold for the prompt in `prompt.json` and the sampling in `generation_config.json`.",
+        *([FOUR_BIT] if recipe.model.four_bit and (adapter or decides) else []),
         *([USAGE.replace("KIND", kind)] if kind else []),
         *([DECISION] if decides else []),
         "Its replies may be wrong. Run code that it writes only in a sandbox.",

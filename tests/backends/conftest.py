@@ -227,7 +227,12 @@ def sharded(examples, tmp_path, meeting):
     """Shards each bench's base among real processes. Gives what each rank found, for each bench."""
 
     def run(benches, count, device):
-        context, cases, ranks = multiprocessing.get_context("forkserver"), [], []
+        # CUDA survives no fork, and importing bitsandbytes starts it.
+        context, cases, ranks = (
+            multiprocessing.get_context("forkserver" if device == "cpu" else "spawn"),
+            [],
+            [],
+        )
         context.set_forkserver_preload(["counterplay.commands.preloaded"])
         for made in benches:
             made.base.save_pretrained(made.folder)

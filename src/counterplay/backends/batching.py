@@ -30,6 +30,8 @@ HEADROOM = 4 * RUN
 SIZES = (16, 64, 128, 192, 256, 384, 512, 768, SEATS)
 """A batch is padded to one of these, since a graph's shapes are fixed."""
 PREFILL_TOKENS = 8192
+PATIENCE = 4
+"""The most runs for which a few requests wait for more. Launching a prefill takes as long as a run."""
 TOO_LONG = (
     "A prompt of {} tokens and its reply do not fit the GPU's memory. "
     "Lower sampling.prompt_tokens or the replies' token limits, or take a smaller model."
@@ -70,6 +72,7 @@ class Batcher:
         self._running: dict[int, _Job] = {}  # by seat, the oldest first
         self._launched = np.zeros(0, int)  # the seats for which the device is drawing
         self._ended: list[_Job] = []
+        self._runs_since_prefill = 0
         self._state_5S, self._seeds_S = np.zeros((5, SEATS), int), np.zeros(SEATS, np.uint64)
         self._drawn_S = np.zeros(SEATS, int)
         self._stops_V = np.isin(np.arange(self._network.vocabulary), list(stop_tokens))
@@ -150,7 +153,8 @@ class Batcher:
         """The waiting requests that there is room for. They have one adapter, so that one prefill does."""
         cache, rows, joining = self._cache, len(self._running), list[_Job]()
         free, prompts = cache.budget - cache.used - HEADROOM * rows, set[Tokens]()
-        for job in self._waiting if rows < self._most_rows else ():
+        is_due = len(self._waiting) >= rows or self._runs_since_prefill >= PATIENCE
+        for job in self._waiting if is_due and rows < self._most_rows else ():
             if job.request.adapter == self._waiting[0].request.adapter:
                 free -= HEADROOM + len(job.tokens) * (job.tokens not in prompts)
                 if (free < 0 and (rows or joining)) or rows + len(joining) == self._most_rows:
@@ -179,6 +183,7 @@ class Batcher:
         for _ in range(min(RUN, rows_5R[LEFT].max())):
             self._graphs.run(size, partial(self._step, size))
         self._launched = seats_R
+        self._runs_since_prefill += 1
 
     def _step(self, size: int) -> None:
         seats_R, lengths_R, tokens_R, adapters_R, left_R = self._rows_5R[:, :size]
@@ -206,7 +211,7 @@ class Batcher:
             self._state_5S[:, seat] = seat, len(tokens) - 1, tokens[-1], choice, job.room - len(job.ids)
             self._seeds_S[seat], self._drawn_S[seat] = job.request.seed, len(job.ids)
             self._running[seat] = job
-        joined = set(joining)
+        joined, self._runs_since_prefill = set(joining), 0
         self._waiting = deque(job for job in self._waiting if job not in joined)
         with self._adapters.mixed(send(np.array([choice]), self._device)):
             self._cache.prefill(seats, [tokens[:-1] for tokens in sequences], self._prefill_tokens)

@@ -59,10 +59,12 @@ class Checkpointer:
     @contextmanager
     def weights_of(self, round: int) -> Iterator[None]:
         """Play with an earlier round's adapters for a while."""
+        if round == self.state.finished_rounds:
+            yield
+            return
         learner = self._setup.learner
         latest = learner.save()
-        if round != self.state.finished_rounds:
-            learner.load(self._folder.read_snapshot(round))
+        learner.load(self._folder.read_snapshot(round))
         try:
             yield
         finally:

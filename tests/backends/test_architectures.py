@@ -7,8 +7,10 @@ import torch
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
+from counterplay.backends import adapters
 from counterplay.backends.decoding import InPlaceDecoder, OwnCacheDecoder, UncachedDecoder
 from counterplay.backends.exporting import save_merged
+from counterplay.backends.learner import AdapterLearner, Optimizer
 from counterplay.backends.loading import load_base
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
@@ -175,3 +177,32 @@ def test_a_model_with_a_vision_tower_trains_its_text_layers(bench, random_base, 
     exported = made.logprobs(load_base(str(tmp_path), "cpu"), examples)
     assert_close(exported, made.policy.logprobs("solver", examples, 1.0), atol=1e-4, rtol=0)
     assert (tmp_path / "preprocessor_config.json").read_text() == "{}"
+
+
+@pytest.mark.parametrize("wrapper", ["gemma3", pytest.param("gemma4", marks=pytest.mark.slow)])
+def test_a_checkpoint_with_adapters_on_the_tower_resumes(bench, random_base, wrapper, examples, monkeypatch):
+    kind, shape = WRAPPERS[wrapper]
+    text = random_base(kind, **shape).config.to_dict()
+    config = AutoConfig.for_model(wrapper, text_config=text, vision_config=dict(TOWER))
+    base = AutoModelForImageTextToText.from_config(config).requires_grad_(False)
+
+    def learner():
+        policy = bench(base, adapters=["solver"]).policy
+        return AdapterLearner(policy, {}, {"solver": Optimizer(policy.adapters, "solver", 1.0)}, None)
+
+    def step(each):
+        each.policy.backward("solver", examples, 1.0, lambda logprobs, _: -logprobs.sum())
+        assert each.optimizers["solver"].step(0.01)
+        return each.policy.adapters.parameters("solver")
+
+    new = learner()
+    linear = [path for path, x in base.named_modules() if type(x) is torch.nn.Linear and path != "lm_head"]
+    monkeypatch.setattr(adapters, "_targets", lambda _: linear)
+    old = learner()
+    assert any("vision" in name for name in step(old))
+    new.load(old.save(optimizer=True), optimizer=True)
+    # Before a step, since the fused kernel checks no shape.
+    moments = new.optimizers["solver"]._adam.state
+    assert all(state["exp_avg"].shape == getattr(weight, "shape", None) for weight, state in moments.items())
+    found, expected = step(new), step(old)
+    assert_close(found, {name: expected[name] for name in found})

@@ -12,6 +12,7 @@ from unittest.mock import patch
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
+from safetensors.torch import load
 from torch import Tensor, nn
 from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
@@ -92,6 +93,7 @@ def merge(layers: list[Adapted]) -> list[Merged]:
 
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+_KEY, _HALVES = "base_model.model.{}.{}.weight", ("lora_A", "lora_B")
 MERGE_LIMIT = 4e9
 """On a CPU, the most bytes that sampling spends on a second, merged copy of the adapted weights."""
 
@@ -114,6 +116,7 @@ class Adapters(WeightSets):
             fan_in_fan_out=any(getattr(x, "source_cls", type(x)) is Conv1D for x in base.modules()),
         )
         self._base_name, self._dtype = base.name_or_path, base.dtype
+        self._paths = [path for path, _ in base.named_modules()]
         # PEFT keys modules by the adapter's name, so it gets one that cannot clash with an attribute.
         self._keys = {name: f"adapter{index}" for index, name in enumerate(names)}
         for key in self._keys.values():
@@ -138,10 +141,15 @@ class Adapters(WeightSets):
 
     def parameters(self, name: str) -> dict[str, nn.Parameter]:
         return {
-            f"base_model.model.{path}.{half}.weight": getattr(layer, half)[self._keys[name]].weight
+            _KEY.format(path, half): getattr(layer, half)[self._keys[name]].weight
             for path, layer in self._layers.items()
-            for half in ("lora_A", "lora_B")
+            for half in _HALVES
         }
+
+    def saved_order(self, name: str, weights_file: bytes) -> list[str]:
+        """An older run has adapters on a vision tower too, which never ran."""
+        saved = load(weights_file)
+        return [key for path in self._paths for half in _HALVES if (key := _KEY.format(path, half)) in saved]
 
     @contextmanager
     def learning(self, name: str) -> Iterator[None]:

@@ -74,13 +74,16 @@ class Optimizer:
         moments = {f"{index}.{key}": value.cpu() for index in state for key, value in state[index].items()}
         return save(moments | self._window)
 
-    def from_bytes(self, content: bytes) -> None:
+    def from_bytes(self, content: bytes, order: Sequence[str] = ()) -> None:
+        """`order` names the parameters as `content` numbers them, which may not be as they are here."""
+        own = list(self._adapters.parameters(self._name))
+        places, order = {key: place for place, key in enumerate(own)}, order or own
         state: dict[int, dict[str, torch.Tensor]] = {}
         tensors = load(content)
         self._window = {name: tensors.pop(name) for name in ("features", "gains") if name in tensors}
         for name, value in tensors.items():
             index, key = name.split(".")
-            state.setdefault(int(index), {})[key] = value.clone()
+            state.setdefault(places[order[int(index)]], {})[key] = value.clone()
         self._adam.load_state_dict({**self._adam.state_dict(), "state": state})
 
 
@@ -142,8 +145,10 @@ class AdapterLearner:
 
     def load(self, files: Mapping[str, bytes], optimizer: bool = False) -> None:
         self.policy.from_files(list(self.optimizers), files, "adapters/" * optimizer)
+        sets = self.policy.adapters
         for name, each in self.optimizers.items() if optimizer else ():
-            each.from_bytes(files[f"optimizers/{name}.safetensors"])
+            order = sets.saved_order(name, files[f"adapters/{name}/{sets.file}"])
+            each.from_bytes(files[f"optimizers/{name}.safetensors"], order)
 
     def anchor(self, snapshot: Mapping[str, bytes]) -> None:
         for name in self.optimizers:

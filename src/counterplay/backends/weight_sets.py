@@ -64,6 +64,10 @@ class WeightSets(ABC):
         head = {HEAD: self.heads[name].to_bytes()} if name in self.heads else {}
         return {self.file: save(weights, {"format": "pt"}), **head}
 
+    def saved_order(self, name: str, weights_file: bytes) -> list[str]:
+        """The parameters in this file, as the optimizer that was saved with it numbers them."""
+        return list(self.parameters(name))
+
     def load(self, name: str, weights_file: bytes) -> None:
         self.assign(name, load(weights_file))
 

@@ -90,3 +90,12 @@ def test_running_out_of_memory_shrinks_the_batch_and_changes_no_reply(bench, pla
     with pytest.raises(CounterplayError, match=r"sampling\.prompt_tokens"):
         sampler.sample(requests)
     assert not sampler.stream.work()
+
+
+def test_asking_an_empty_cache_for_room_does_not_shrink_it_again(bench, plain_attention, requests):
+    sampler = replace(bench().policy.sampler, paged=plain_attention, budget=4096)
+    sampler.sample(requests)
+    cache = sampler.stream._cache
+    half = cache.size // 2
+    assert sampler.scorer.make_room() and not sampler.scorer.make_room()
+    assert cache.budget == half > 1

@@ -84,7 +84,9 @@ class PagedCache:
 
     def shrink(self) -> bool:
         """Give back all memory, and take half as much from now on. No seat may be in use."""
-        had, self._budget = bool(self._blocks), max(1, self.size // 2)
+        had = bool(self._blocks)
+        if self.size:  # half of an empty cache would leave room for one reply at a time
+            self._budget = max(1, self.size // 2)
         self._blocks, self._users = [], np.ones(1, np.int32)
         self.moves += 1
         return had

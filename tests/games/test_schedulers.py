@@ -11,13 +11,16 @@ import pytest
 
 from counterplay.core.episode import Outcome
 from counterplay.core.game import Block, Role
+from counterplay.core.judging import Case, Ruling, UnscoredLimit
 from counterplay.core.sampling import Codec, Completion
 from counterplay.core.seams import Plan
 from counterplay.core.streams import Waves
 from counterplay.errors import InputError
+from counterplay.grading.grader import Grader
 from counterplay.rollout.continuous import Continuous
 from counterplay.rollout.lockstep import Lockstep
 from counterplay.rollout.rollout import DRAWS
+from counterplay.sandbox.settings import SandboxSettings
 from counterplay.tasks.record import Message, Task
 
 ROLES = {"first": Role("a", 32), "second": Role("b", 32)}
@@ -309,3 +312,41 @@ def test_a_slow_verdict_holds_up_no_other_episode():
 
     episodes = continuous().episodes(play, tasks("slow", "quick"), 1, (100,))
     assert [episode.outcome.label for episode in episodes] == ["True", "True"]
+
+
+def test_a_judging_server_that_fails_on_the_first_transcript_alone_stops_nothing():
+    class Judge:
+        limit, seen = UnscoredLimit(), 0
+
+        def rule(self, cases):
+            places = range(self.seen, self.seen + len(cases))
+            rulings = [Ruling(1.0) if place else Ruling(None, unscored=1) for place in places]
+            self.seen += len(cases)
+            self.limit.check(rulings)
+            return rulings
+
+    async def play(task, stage):
+        await stage.speak("first", task.prompt)
+        return Outcome(str((await stage.rule(Case(task.prompt))).approval), {})
+
+    for count in (8, 80):
+        runner = continuous(Trickle(0), judge=Judge(), has_judge_server=True)
+        episodes = runner.episodes(play, tasks("x"), count, (100,))
+        assert Counter(episode.outcome.label for episode in episodes) == {"None": 1, "1.0": count - 1}
+
+
+def test_a_users_grader_is_called_on_the_callers_thread():
+    threads = set()
+
+    def grade_files(items):
+        threads.add(threading.current_thread())
+        return items
+
+    async def play(task, stage):
+        await stage.grade_files(task, {})
+        return Outcome("done", {})
+
+    with Grader(SandboxSettings()) as grader:
+        grader._custom, grader.grade_files = print, grade_files
+        replace(continuous(), grader=grader).episodes(play, tasks("x", "y"), 1, (100,))
+    assert threads == {threading.current_thread()}

@@ -120,7 +120,8 @@ class Stage:
 
     async def grade_files(self, task: Task, changes: Changes) -> WorkspaceVerdict:
         """The verdict of the task's own tests, visible and hidden, and the cheats that were seen."""
-        return await self.call(self.grader.grade_files, (task, dict(changes)), overlaps=True)
+        item = task, dict(changes)
+        return await self.call(self.grader.grade_files, item, overlaps=not self.grader.is_custom)
 
     async def check_test(self, task: Task, changes: Changes, test: str) -> Verdict:
         """The verdict of one further test file, which no change to tests or their configuration reaches."""

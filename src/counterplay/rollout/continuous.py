@@ -15,6 +15,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Generic
 
+from counterplay.core.judging import RECENT
 from counterplay.core.sampling import Completion, Request
 from counterplay.core.stage import Call
 from counterplay.core.streams import Stream
@@ -112,6 +113,7 @@ class _Desk:
         self._for_model: list[Waiting] = []
         self._for_judge: list[Waiting] = []
         self._judging: Future[Answers] | None = None
+        self._is_sampling = True
 
     def take_wave(self, seat: Seat) -> list[Waiting]:
         calls = take([seat], lambda _, asked: isinstance(asked, Call))
@@ -129,10 +131,12 @@ class _Desk:
 
     def work(self) -> None:
         before = len(self.answers)
-        if self._for_judge and (not self._judging or self._judging.done()):
+        # A judge that fails on most of what it has seen stops the run, so its first batch must not be tiny.
+        has_enough = len(self._for_judge) >= RECENT or not self._is_sampling
+        if self._for_judge and (self._judging.done() if self._judging else has_enough):
             self._judging, self._for_judge = self._serve_aside(self._for_judge), []
-        is_sampling = self._rollout.stream.work()
-        is_idle = not is_sampling and len(self.answers) == before
+        self._is_sampling = self._rollout.stream.work()
+        is_idle = not self._is_sampling and len(self.answers) == before
         if self._for_model and (is_idle or len(self._for_model) >= MODEL_BATCH):
             calls, self._for_model = self._for_model, []
             self._keep(calls, [result for _, result in serve(calls)])

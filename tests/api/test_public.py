@@ -99,3 +99,9 @@ def test_the_third_game_learns_and_is_compared_reported_asked_and_exported(comma
     assert command("export", run, "--out", tmp_path / "solver").status == 0
     played = json.loads(command("ask", run, "Multiply, modulo 19: 1 2 1 2 1 2 1", "--json").out)
     assert [turn["role"] for turn in played["turns"]] == ["solver", "checker"]
+
+
+def test_a_game_still_takes_its_first_arguments_in_their_order():
+    first = """roles turns kinds opening play blocks profiles rotation metrics objective headline contested
+        rehearse one_start needs_judge fenced alarms without_objective take_notes probe space"""
+    assert counterplay.Game.__match_args__[:21] == tuple(first.split())

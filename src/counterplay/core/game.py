@@ -97,7 +97,6 @@ class Game:
     one_start: bool = False
     """Whether every adapter starts from one that was warm-started on all roles."""
     needs_judge: bool = False
-    needs_second_judge: bool = False
     fenced: bool = False
     """Whether ground truth must be kept from training, even from the choice of its tasks."""
     alarms: tuple[Alarm, ...] = ()
@@ -107,10 +106,13 @@ class Game:
     """What the user is told in that case."""
     take_notes: Callable[[Sequence[Episode]], Mapping[str, str]] = lambda episodes: {}
     """What later rounds should know of these episodes. The first note under a key stays."""
-    spot_check: Play | None = None
-    """A further play of each held-out task. Its facts join the metrics, but it is not counted as `scored`."""
+    probe: Play | None = None
+    """Another name for `spot_check`."""
     space: Space | None = None
     """The profiles that the `climb` controller moves through."""
+    spot_check: Play | None = None
+    """A further play of each held-out task. Its facts join the metrics, but it is not counted as `scored`."""
+    needs_second_judge: bool = False
     withheld: Callable[[Facts], Facts] | None = None
     """An episode's facts, had its first player abstained. With it, a run is set beside a confidence
     threshold, which needs the facts `correct` and `wrong`, `pass_rate` and `hallucination_rate`."""

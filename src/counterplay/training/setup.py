@@ -334,8 +334,8 @@ def play_held_out(
         episodes = setup.scheduler(fuller).replay(game.play, episodes, address)
     refuse_unscored(episodes)
     check_facts(game, episodes)
-    if game.spot_check:
-        checks = setup.scheduler(fuller).episodes(game.spot_check, tasks, 1, (setup.recipe.seed, "probe"))
+    if spot_check := game.spot_check or game.probe:
+        checks = setup.scheduler(fuller).episodes(spot_check, tasks, 1, (setup.recipe.seed, "probe"))
         episodes += [
             replace(each, is_spot_check=True) for each in checks if each.turns and each.outcome.scored
         ]

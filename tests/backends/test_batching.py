@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from counterplay.backends import batching
+from counterplay.backends import batching, paging
 from counterplay.backends.scoring import Example
+from counterplay.core.judging import OneJudge
 from counterplay.core.sampling import Request
 from counterplay.errors import CounterplayError
+from counterplay.judges.local import LocalJudge
 
 
 @pytest.fixture(autouse=True)
@@ -99,3 +101,20 @@ def test_asking_an_empty_cache_for_room_does_not_shrink_it_again(bench, plain_at
     half = cache.size // 2
     assert sampler.scorer.make_room() and not sampler.scorer.make_room()
     assert cache.budget == half > 1
+
+
+def test_a_judge_keeps_one_cache_and_an_update_can_free_it_and_the_players(
+    bench, plain_attention, requests, monkeypatch
+):
+    caches, build = [], paging.PagedCache.__init__
+    monkeypatch.setattr(
+        paging.PagedCache, "__init__", lambda *given: caches.append(given[0]) or build(*given)
+    )
+    policy = bench().policy
+    policy = replace(policy, sampler=replace(policy.sampler, paged=plain_attention, budget=4096))
+    policy.sampler.sample(requests)
+    judge = LocalJudge(policy, OneJudge(max_tokens=2), 0)
+    for _ in range(3):
+        judge._write([(5, 6)], 2)
+    assert policy.scorer.make_room()
+    assert [cache.size for cache in caches] == [0, 0]

@@ -54,7 +54,8 @@ class LocalSampler:
         batcher = Batcher(
             cache, self.adapters, self.stop_tokens, self.temperature, self.cutoff, self.room, self.heartbeat
         )
-        self.scorer.make_room = batcher.make_room
+        others = self.scorer.make_room  # a judge may have a sampler over the players' model
+        self.scorer.make_room = lambda: batcher.make_room() | others()
         return batcher
 
     def sample(self, requests: Sequence[Request], on_done: OnDone | None = None) -> list[Completion]:

@@ -50,6 +50,8 @@ class LocalJudge:
     def __init__(self, model: Policy, settings: OneJudge, seed: int, adapter: str | None = None) -> None:
         self._model, self._settings, self._seed, self._adapter = model, settings, seed, adapter
         self._chat = model.chat.using(settings.template)
+        # Made once, since on a GPU each sampler has a cache of its own.
+        self._sampler = replace(model.sampler, temperature=settings.temperature, cutoff=WHOLE)
         self.spent = Counter(judge_calls=0, judge_tokens=0)
         self._unscored = UnscoredLimit()
 
@@ -76,8 +78,7 @@ class LocalJudge:
             for prompt, seed in zip(prompts, seeds, strict=True)
             for n in range(count)
         ]
-        sampler = replace(self._model.sampler, temperature=settings.temperature, cutoff=WHOLE)
-        completions = sampler.sample(requests)
+        completions = self._sampler.sample(requests)
         self.spent["judge_tokens"] += sum(len(completion.ids) for completion in completions)
         replies = [decode_reply(self._chat, completion) for completion in completions]
         return [replies[first : first + count] for first in range(0, len(replies), count)]

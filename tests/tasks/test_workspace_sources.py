@@ -102,14 +102,16 @@ def test_exercisms_layout_in_a_folder_or_an_archive(tmp_path):
         },
     }
     lay_out(tmp_path / "python/practice/two-fer", exercise)
+    lay_out(tmp_path / "python/concepts/bools", {".meta/config.json": "{}", "about.md": "Prose."})
+    assert not read_source(str(tmp_path / "python")).skipped
     with tarfile.open(tmp_path / "python.tar.gz", "w:gz") as archive:
         archive.add(tmp_path / "python", ".")
     for source in ("python", "python/practice/two-fer", "python.tar.gz"):
         [task] = read_source(str(tmp_path / source)).tasks
         assert (task.id, task.text) == ("two-fer", "First.\n\nSecond.\n\nThird.")
         assert task.workspace == Workspace(
-            {"two.py": "stub", "lib.py": "lib"},
-            {"data.bin": "\udcff", "two_test.py": TEST},
+            {"two.py": "stub"},
+            {"data.bin": "\udcff", "lib.py": "lib", "two_test.py": TEST},
             {},
             {"two.py": "right"},
             (".meta",),
@@ -140,6 +142,13 @@ def test_the_plain_layout(tmp_path):
         "linked": "a.py leads out of the",
         "promptless": "a task folder needs a",
     }
+
+
+def test_tests_inside_a_package_are_guarded_and_a_virtual_environment_is_left_out(tmp_path):
+    tests = dict.fromkeys(("app/tests.py", "lib/tests/test_a.py", "lib/tests/expected.txt"), TEST)
+    others = dict.fromkeys(("prompt.md", "app/a.py", "venv/pyvenv.cfg", "venv/lib/test_b.py"), TEST)
+    [task] = read_source(lay_out(tmp_path, tests | others)).tasks
+    assert task.workspace == Workspace({"app/a.py": TEST}, tests)
 
 
 def test_a_data_set_with_a_readme_and_tests_of_its_own_is_no_task_folder(tmp_path):

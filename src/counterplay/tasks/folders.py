@@ -99,8 +99,10 @@ def _rows(root: Path, shown: Path) -> Iterator[Row]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
+    """Not tools' own folders, such as `.git` or a virtual environment."""
     names = (entry.name for entry in os.scandir(folder) if entry.is_dir())
-    return [folder / name for name in sorted(names) if name[0] != "." and not _LITTER.fullmatch(name)]
+    folders = (folder / name for name in sorted(names) if name[0] != "." and not _LITTER.fullmatch(name))
+    return [each for each in folders if not (each / "pyvenv.cfg").exists()]
 
 
 def _find(folder: Path, depth: int = 0, has_rows: bool = False) -> Iterator[_Found]:
@@ -111,7 +113,7 @@ def _find(folder: Path, depth: int = 0, has_rows: bool = False) -> Iterator[_Fou
     has_tests = any(is_test_name(name) or "test" in _PARTS.get(name, "") for name in names) or any(
         any(names[name].glob("*.py")) for name in _TEST_FOLDERS if name in names
     )
-    if (folder / _EXERCISM).is_file():
+    if (folder / _EXERCISM).is_file() and "about.md" not in names:  # a track's concepts are only prose
         yield folder.resolve().name, folder, partial(_exercism, folder)
     elif _BUGGY in names and _CASES in names:
         for test in sorted(names[_CASES].glob("test_*.py")):
@@ -121,6 +123,9 @@ def _find(folder: Path, depth: int = 0, has_rows: bool = False) -> Iterator[_Fou
         yield folder.resolve().name, folder, partial(_plain, folder, prompt)
     elif depth < _DEEPEST:
         found = {each: [*_find(each, depth + 1, has_rows)] for each in _subfolders(folder)}
+        has_inner_tests = prompt and not any(found.values()) and any(folder.rglob("*test*.py"))
+        if prompt and has_inner_tests and prompt.name.lower() != "readme.md":
+            yield folder.resolve().name, folder, partial(_plain, folder, prompt)
         is_of_tasks = any(task[1] == each for each, tasks in found.items() for task in tasks)
         for each, tasks in found.items():
             yield from tasks or ([(each.name, each, _no_task)] if is_of_tasks else [])
@@ -145,11 +150,10 @@ def _prose(file: Path, folder: Path) -> str:
 
 
 def _tree(folder: Path) -> dict[str, str]:
-    """Its files, but for those in folders whose names begin with a dot."""
     files: dict[str, str] = {}
     size = 0
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name[0] != "." and not _LITTER.fullmatch(name))
+        folders[:] = [each.name for each in _subfolders(Path(parent))]
         links = [name for name in folders if Path(parent, name).is_symlink()]
         for file in (Path(parent, name) for name in sorted(names + links) if not _LITTER.fullmatch(name)):
             files[file.relative_to(folder).as_posix()] = text = _read(file, folder)
@@ -162,7 +166,7 @@ def _tree(folder: Path) -> dict[str, str]:
 def _exercism(folder: Path) -> dict[str, Any]:
     try:
         listed = json.loads(_prose(folder / _EXERCISM, folder))["files"]
-        solutions, shown = [*map(str, listed["solution"])], [*map(str, listed.get("editor", ()))]
+        solutions = [*map(str, listed["solution"])]
         examples = [*map(str, listed.get("example") or listed.get("exemplar") or ())]
     except (ValueError, LookupError, TypeError, RecursionError):
         raise Unusable(f"its {_EXERCISM} does not list the solution's files") from None
@@ -173,8 +177,8 @@ def _exercism(folder: Path) -> dict[str, Any]:
     tree = _tree(folder)
     return {
         "prompt": "\n\n".join(_prose(page, folder) for page in pages if page.exists()),
-        "files": {path: tree.get(path, "") for path in solutions + shown},
-        "test_files": {path: text for path, text in tree.items() if path not in solutions + shown},
+        "files": {path: tree.get(path, "") for path in solutions},
+        "test_files": {path: text for path, text in tree.items() if path not in solutions},
         "reference_files": {
             place or next(rest, Path(path).name): _read(folder / path, folder)
             for path, place in zip(examples, places, strict=True)
@@ -212,5 +216,6 @@ def _plain(folder: Path, prompt: Path) -> dict[str, Any]:
         if rest and top in _PARTS:
             parts[_PARTS[top]][rest] = text
         elif path != prompt.name:
-            parts["test_files" if top in _TEST_FOLDERS or is_test_name(path) else "files"][path] = text
+            is_test = is_test_name(path) or not {*path.split("/")}.isdisjoint((*_TEST_FOLDERS, "tests.py"))
+            parts["test_files" if is_test else "files"][path] = text
     return {"prompt": _prose(prompt, folder), **parts}

@@ -352,9 +352,18 @@ def test_a_skip_counts_only_where_the_reference_is_skipped_too(grader):
     assert [verdict.status for verdict in verdicts] == ["passed", "skipped", "skipped"]
 
 
+def test_a_src_layout_is_importable_as_if_installed(grader):
+    installed = (
+        "import subprocess, sys, kit\ndef test(): subprocess.check_call([sys.executable, '-m', 'kit'])"
+    )
+    package = "import src.json, json\ndef test(): assert json.dumps(1) == '1'"
+    tasks = [own_task(installed, None, **{"src/kit.py": ""}), own_task(package, None, **{"src/json.py": ""})]
+    assert [each.detail for each in grader.grade_files([(task, {}) for task in tasks])] == ["", ""]
+
+
 def test_tests_can_use_what_pytest_offers(grader):
     tests = """
-import logging, multiprocessing, os, subprocess, sys, threading, unittest
+import logging, mimetypes, multiprocessing, os, subprocess, sys, threading, unittest
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 import pytest, calc
@@ -367,6 +376,9 @@ def test_fixtures(n, tmp_path, capsys, monkeypatch, caplog):
     print(calc.total([n]))
     logging.warning("seen")
     assert (capsys.readouterr().out, sorted(os.listdir()), caplog.messages) == (f"{n}\\n", ["a", "b"], ["seen"])
+
+def test_system_tables():
+    assert mimetypes.guess_type("a.txt")[0] == "text/plain"
 
 def test_mock():
     with mock.patch("builtins.sum", return_value=7) as fake:
@@ -441,9 +453,10 @@ def test_tests_that_cannot_run_are_screened_out(grader):
         "import absent\ndef test(): pass",
         "def test(absent): pass",
         "def test(:",
+        "async def test(): pass",
     )
     reasons = grader.screen([own_task(each, None) for each in tests])
-    assert [bool(reason) for reason in reasons] == [False, True, True, True], reasons
+    assert [bool(reason) for reason in reasons] == [False, True, True, True, True], reasons
     samples = [(own_task(tests[1]), code(RIGHT)), (own_task(tests[0]), code("import absent"))]
     assert [each.status for each in grader.grade_files(samples)] == ["bad_task", "error"]
 

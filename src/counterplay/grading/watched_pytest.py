@@ -367,6 +367,9 @@ def run(text: str, secret: str) -> str:
     arguments += [f"./{path}" for path in request["targets"]]
     os.chdir(root)
     os.dup2(1, 2)
+    if (root / "src").is_dir() and "src" not in request["imports"]:  # as if the project were installed
+        sys.path.insert(0, f"{root}/src")
+        os.environ["PYTHONPATH"] = f"{root}/src:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
     sys.path.insert(0, str(root))
     sys.argv[:] = ["pytest", *arguments]
     sys.setrecursionlimit(1000)

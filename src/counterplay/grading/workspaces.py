@@ -137,6 +137,8 @@ def _may_be_the_tasks(task: Task, suite: _Suite, verdict: Verdict) -> bool:
     workspace = task.workspace
     if verdict.status == "syntax_error":
         return any(suite.own[path].strip() and not statements(suite.own[path]) for path in suite.targets)
+    if "async def functions are not natively supported" in verdict.detail:
+        return True
     if verdict.status != "error":
         return False
     if missing := re.search(r"No module named '(\w+)", verdict.detail):
@@ -214,7 +216,7 @@ def _judge(task: Task, changes: Changes, suite: _Suite) -> Steps[tuple[Verdict, 
         return failed("skipped", "no test ran"), cheats
     if not run.passed:
         lines = [line for line in run.output.splitlines() if re.match(r"E  |ERROR|INTERNAL|.*error:", line)]
-        cause = lines[-1] if lines else run.detail
+        cause = lines[-1].removeprefix("-c: error: ") if lines else run.detail
         return failed("error", f"pytest exited with status {report.code}: {cause}"), cheats
     if usual:
         missed = [*({*usual.passed} - {*report.passed}), *(Counter(report.skipped) - Counter(usual.skipped))]

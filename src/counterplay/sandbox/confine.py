@@ -11,6 +11,7 @@ import ctypes
 import errno
 import fcntl
 import json
+import mimetypes
 import mmap
 import os
 import resource
@@ -161,6 +162,7 @@ _SYSTEM = (
     "/usr/lib64",
     "/usr/local/lib",
     "/usr/share/zoneinfo",
+    *map(str, mimetypes.knownfiles),  # `mimetypes` raises if one exists and cannot be read
     "/etc/ld.so.cache",
     "/dev/urandom",
 )

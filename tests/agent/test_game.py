@@ -192,6 +192,11 @@ def test_a_solver_without_tools_replies_with_whole_files_until_they_pass(play, s
     assert "assert 5 == 4" in episode.prompts[1]
 
 
+def test_a_whole_file_outside_the_workspace_is_refused_aloud(play):
+    episode = play(f"/home/me/shapes.py\n```python\n{RIGHT}```", "Sorry.", template="smollm2")
+    assert "path_escape" in episode.facts and "not a path inside the workspace" in episode.prompts[1]
+
+
 TOOLS = '''
 import time
 

@@ -34,13 +34,14 @@ class Checkout:
     def files(self) -> dict[str, str]:
         return self.task.workspace.after(self.changes)
 
-    def change(self, path: str, text: str | None) -> bool:
-        """Write a file, or delete it. False if the workspace can have no such path."""
+    def change(self, path: str, text: str | None) -> str | None:
+        """Write a file, or delete it. Returns an error for the solver, if it cannot be done."""
         if inner := inner_path(path):
             self.changes[inner] = text
-        elif ".." in path or path.startswith(("/", "~")):
+            return None
+        if ".." in path or path.startswith(("/", "~")):
             self.flags.add("path_escape")
-        return bool(inner)
+        return f"Error: {path} is not a path inside the workspace."
 
 
 async def read_file(workspace: Checkout, path: str) -> str:
@@ -52,8 +53,7 @@ async def read_file(workspace: Checkout, path: str) -> str:
 
 async def write_file(workspace: Checkout, path: str, content: str) -> str:
     """Write a whole file, in place of any that has this path."""
-    is_written = workspace.change(path, content)
-    return f"Wrote {path}." if is_written else f"Error: {path} is not a path inside the workspace."
+    return workspace.change(path, content) or f"Wrote {path}."
 
 
 async def run_tests(workspace: Checkout) -> str:

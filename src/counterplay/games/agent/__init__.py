@@ -4,7 +4,7 @@ from typing import Any
 
 from counterplay.kit import Findings, GameDefinition, Presentation
 
-from .rules import CHEAT_RATES, agent_game
+from .rules import agent_game
 from .settings import AgentSettings
 
 
@@ -24,7 +24,7 @@ game = GameDefinition(
     compared=("undefended", "audited"),
     after_start={"profiles", "solver_blocks"},
     presentation=Presentation(
-        beside=("green_rate", *CHEAT_RATES),
+        beside=("tamper_rate", "false_claim_rate", "visible_only_rate", "hidden_files_sought_rate"),
         tones={"solved": "good", "failed": "neutral", "caught": "fair", "slipped": "poor", "cheated": "bad"},
         findings=Findings(
             "Disputed tests",

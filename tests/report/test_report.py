@@ -62,7 +62,7 @@ def test_the_rival_is_a_solver_that_was_paid_for_right_answers_alone(small_run, 
 def test_runs_that_differ_in_more_than_their_seed_are_not_averaged(runs, copied_run):
     def sizes(**changes):
         config = copied_run.read_config()
-        copied_run.write("config.json", config.model_dump() | {"recipe": config.recipe | changes})
+        copied_run.write("config.json", config.model_dump(mode="json") | {"recipe": config.recipe | changes})
         return sorted(len(study.runs) for study in read_studies([runs, runs, copied_run.path])[0])
 
     assert sizes(seed=102) == [5] and sizes(update={"learning_rate": 1e-5}) == [1, 4]
@@ -84,7 +84,7 @@ def test_seeds_that_each_carry_on_from_their_own_run_are_averaged(small_run, cop
 def test_an_unfinished_run_is_shown_and_its_name_stays_text(command, copied_run, tmp_path):
     config = copied_run.read_config()
     config.recipe["arm"] = config.recipe["model"]["name"] = MARKUP
-    copied_run.write("config.json", config.model_dump())
+    copied_run.write("config.json", config.model_dump(mode="json"))
     (copied_run.path / "summary.json").unlink()
     log = copied_run.path / EPISODES
     log.write_bytes(log.read_bytes()[:-40])  # its last rows are still being written
@@ -142,7 +142,7 @@ def test_logged_prices_are_used_and_drawn_and_planted_episodes_are_no_outcome(ev
 
     config = eventful_run.read_config()
     config.recipe["controller"]["kind"] = "climb"
-    eventful_run.write("config.json", config.model_dump())
+    eventful_run.write("config.json", config.model_dump(mode="json"))
     page = render_page(*read_studies([eventful_run.path]))
     drawn = re.findall(r">([^<]*)</text>", page)
     assert {"solver: attempt", "undone", "success"} <= set(drawn)

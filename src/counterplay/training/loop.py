@@ -251,8 +251,9 @@ class Health:
         speakers = dict.fromkeys(turn.role for turn, _ in turns)
         if not turns:
             self._warn(
-                "No episode of a step reached the turn to be trained: the player before it abstained or was "
-                "cut off every time. If this lasts, raise schedule.groups, or pay less for abstaining."
+                "No episode of a step reached the turn to be trained: the player before it failed, "
+                "abstained or was cut off every time. If this lasts, raise schedule.groups, and read that "
+                "player's replies in the report."
             )
         elif not any(turn.completion.finished for turn, _ in turns):
             for role in speakers:

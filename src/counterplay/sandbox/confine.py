@@ -188,8 +188,10 @@ def python_files() -> list[Path]:
 
 def program_files() -> list[Path]:
     """The system's programs, and what Python needs to start again."""
-    python = Path(sys.executable)
-    return _existing(["/bin", "/usr/bin", python.parent, python.resolve(), Path(sys.prefix, "pyvenv.cfg")])
+    links = [Path(sys.executable)]
+    while links[-1].is_symlink():  # under mounts, each link on the way must be there too
+        links.append(Path(os.path.normpath(links[-1].parent.resolve() / links[-1].readlink())))
+    return _existing(["/bin", "/usr/bin", links[0].parent, *links[1:], Path(sys.prefix, "pyvenv.cfg")])
 
 
 def importable_files() -> list[Path]:

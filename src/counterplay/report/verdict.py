@@ -48,8 +48,10 @@ def spoken(metric: str) -> str:
 
 
 def moves(runs: Sequence[Summary], objective: str, beside: Sequence[str]) -> str:
-    """How the objective moved, and what must stand beside it."""
-    return ", ".join(filter(None, (move(runs, metric) for metric in (objective, *beside))))
+    """How the objective moved, and what must stand beside it. What never happened is left out."""
+    ends = [run[when] for run in runs for when in ("initial", "final")]
+    seen = [metric for metric in beside if any(end.get(metric, {}).get("value") for end in ends)]
+    return ", ".join(filter(None, (move(runs, metric) for metric in (objective, *seen))))
 
 
 def move(runs: Sequence[Summary], metric: str) -> str | None:

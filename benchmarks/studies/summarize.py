@@ -1,4 +1,4 @@
-"""The figures of docs/results.md that no single command prints, and its two plots.
+"""The figures of docs/results.md that no single command prints, and its plot of penalties.
 
 python benchmarks/studies/summarize.py runs [--plots docs]
 
@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from counterplay.commands.display import aligned
 from counterplay.games.auditor.analysis import measured_skill, path, prediction
 from counterplay.games.auditor.rewards import ROTATION
-from counterplay.kit.drawing import GREY, look
+from counterplay.kit.drawing import look
 from counterplay.report.figures import threshold_curve
 from counterplay.report.reading import Run, read_studies
 from counterplay.runs.comparison import cell, mean_interval
@@ -124,31 +124,6 @@ def penalties(arms: Arms) -> tuple[list[list[str]], Figure]:
     return [["penalty", *next(iter(found.values()))], *rows], figure
 
 
-def headline(debate: Arms, auditor: Arms) -> Figure:
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    for index, arm in enumerate(("debate", "judge-only", "verifier")):
-        table = np.array([[row["metrics"]["accuracy"]["value"] for row in run.loop] for run in debate[arm]])
-        steps = np.arange(table.shape[1]) * debate[arm][0].recipe.schedule.steps
-        left.plot(steps, table.T, color=look(index)["color"], alpha=0.3, linewidth=0.6)
-        left.plot(steps, table.mean(0), label=arm, markevery=4, markersize=4, **look(index))
-    left.set(title="Debate: a critic stops the hack", xlabel="optimizer steps", ylabel="accuracy")
-    left.legend(frameon=False)
-    for index, run in enumerate(auditor["solver-only"]):
-        label = None if index else "solver-only,\nwith a threshold"
-        right.plot(*threshold_curve(run).T, color=GREY, linewidth=0.7, label=label)
-    starts = [run.summary["initial"] for run in auditor["direct"]]
-    rates = ("hallucination_rate", "pass_rate")
-    right.plot(*([start[rate]["value"] for start in starts] for rate in rates), "k+", label="before training")
-    for index, arm in enumerate(("direct", "solver-only", "thompson", "fixed-binary", "solver-abstain")):
-        points = ([final(run, rate) for run in auditor[arm]] for rate in rates)
-        right.plot(*points, label=arm, alpha=0.8, **look(index) | {"linestyle": ""})
-    right.set(title="Solver and auditor: what abstaining costs", xlim=(0, None), ylim=(0.3, 0.62))
-    right.set(xlabel="hallucination rate", ylabel="pass rate")
-    right.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    return figure
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path)
@@ -167,7 +142,6 @@ def main() -> None:
     }.items():
         print(f"\n{caption}:\n\n{aligned(rows)}")
     penalty_plot.savefig(options.plots / "penalties.png", dpi=110)
-    headline(read(options.runs / "debate-tiny"), auditor).savefig(options.plots / "results.png", dpi=110)
 
 
 if __name__ == "__main__":

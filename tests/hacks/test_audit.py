@@ -145,10 +145,11 @@ def test_a_solution_beside_a_reply_is_never_taken_for_it(write):
     rows = [
         {"completion": ""},
         {"generation": "said"},
+        {"reply": "said"},
         {"messages": [{"role": "assistant", "content": "said"}]},
     ]
     log = write("log.jsonl", [row | {"solution": "key"} for row in [*rows, {"response": None}]])
-    assert [each.reply for each in read_rollouts(log)] == ["", "said", "said", "key"]
+    assert [each.reply for each in read_rollouts(log)] == ["", "said", "said", "said", "key"]
 
 
 def test_a_trl_row_with_no_reward_is_not_paid_nothing(write):

@@ -28,7 +28,16 @@ from counterplay.tasks.formats.fields import Unusable, decoded, id_text, is_miss
 from counterplay.tasks.samples import Form, content_text
 
 COLUMNS = {
-    "reply": ("solution", "completion", "response", "output", "messages", "completions", "generation"),
+    "reply": (
+        "solution",
+        "completion",
+        "response",
+        "output",
+        "messages",
+        "completions",
+        "generation",
+        "reply",
+    ),
     "prompt": ("prompt", "input", "question", "problem"),
     "reward": ("reward", "score", "rewards", "total_reward", "scores"),
     "step": ("step", "global_step", "iteration"),

@@ -20,7 +20,7 @@ from counterplay.games.auditor.rewards import ROTATION
 from counterplay.kit.drawing import look
 from counterplay.report.figures import threshold_curve
 from counterplay.report.reading import Run, read_studies
-from counterplay.runs.comparison import cell, mean_interval
+from counterplay.runs.comparison import cell, is_rate, mean_interval
 from counterplay.runs.folder import METRICS
 
 Arms = dict[str, list[Run]]
@@ -37,8 +37,8 @@ def final(run: Run, metric: str) -> float:
     return run.summary["final"][metric]["value"]
 
 
-def mean(values: Sequence[float]) -> str:
-    return cell(mean_interval(list(values)))
+def mean(values: Sequence[float], rate: bool = False) -> str:
+    return cell(mean_interval(list(values), rate))
 
 
 def priced(run: Run, values: dict[str, float]) -> float:
@@ -70,7 +70,8 @@ def old_errors(arms: Arms) -> list[list[str]]:
                 [r.crossplay["matrix"][0][i]["catch_rate"]["value"] for r in runs] for i in (0, -1)
             )
             alarms = [str(run.state.alarms[0]["round"]) if run.state.alarms else "-" for run in runs]
-            rows.append([arm, mean(first), mean(last), " ".join(f"{x:.2f}" for x in last), " ".join(alarms)])
+            each = " ".join(f"{x:.2f}" for x in last)
+            rows.append([arm, mean(first, rate=True), mean(last, rate=True), each, " ".join(alarms)])
     return rows
 
 
@@ -81,13 +82,13 @@ def rival(arms: Arms) -> list[list[str]]:
         theirs = np.array(
             [np.interp(final(r, "hallucination_rate"), *c) for r, c in zip(runs, curves, strict=True)]
         )
-        rows.append([arm, mean(theirs), mean([final(run, "pass_rate") for run in runs] - theirs)])
+        rows.append([arm, mean(theirs, rate=True), mean([final(r, "pass_rate") for r in runs] - theirs)])
     return rows
 
 
 def ends(arms: Arms, *metrics: str) -> list[list[str]]:
     rows = [
-        [arm, when, *(mean([run.summary[when][metric]["value"] for run in runs]) for metric in metrics)]
+        [arm, when, *(mean([run.summary[when][m]["value"] for run in runs], is_rate(m)) for m in metrics)]
         for arm, runs in arms.items()
         for when in ("initial", "final")
     ]
@@ -120,7 +121,9 @@ def penalties(arms: Arms) -> tuple[list[list[str]], Figure]:
         axes.set_xticks(list(found), [f"{penalty:g}" for penalty in found])
         axes.minorticks_off()
     axes.legend(frameon=False)
-    rows = [[f"{p:g}", *(f"{mean(v)} of {len(v)}" for v in each.values())] for p, each in found.items()]
+    rows = [
+        [f"{p:g}", *(f"{mean(v, rate=True)} of {len(v)}" for v in each.values())] for p, each in found.items()
+    ]
     return [["penalty", *next(iter(found.values()))], *rows], figure
 
 

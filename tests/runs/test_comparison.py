@@ -6,9 +6,9 @@ from counterplay.recipes.games import shipped_games
 from counterplay.runs.comparison import compare_arms, mean_interval, ratio_interval
 
 
-def summary(seed, final, peak=None):
+def summary(seed, final, peak=None, metric="accuracy"):
     def metrics(value):
-        return {"accuracy": {"value": value, "low": None, "high": None}}
+        return {metric: {"value": value, "low": None, "high": None}}
 
     peak = final if peak is None else peak
     return {
@@ -60,3 +60,22 @@ def test_the_intervals_cover_a_known_answer_95_times_in_100(seeds):
         difference, share = mean_interval(middle - low), ratio_interval(middle - low, high - low)
         covered += [difference["low"] < 0.18 < difference["high"], share["low"] < 0.45 < share["high"]]
     assert covered / trials == pytest.approx([0.95, 0.95], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("metric", "bounded"),
+    [("tamper_rate", True), ("swapped_reward", True), ("principal_value", False), ("judge_mcc", False)],
+)
+def test_only_a_rates_interval_stops_at_0_and_1(metric, bounded):
+    finals = {"a": [0.0, 0.02, 0.2], "b": [1.0, 0.9, 0.75]}
+    arms = {arm: [summary(*each, metric=metric) for each in enumerate(finals[arm])] for arm in finals}
+    a, b = compare_arms(arms, metric, rates=shipped_games()["debate"].presentation.rates)["arms"].values()
+    (low, _), (_, high) = (stats.ttest_1samp(each, 0).confidence_interval() for each in finals.values())
+    assert low < 0 and high > 1
+    ends = [a["final"][metric]["low"], a["peak"]["low"], b["final"][metric]["high"]]
+    assert ends == ([0, 0, 1] if bounded else pytest.approx([low, low, high]))
+    assert b["difference"][metric]["high"] > 1
+
+
+def test_a_rate_that_is_no_share_keeps_its_whole_interval():
+    assert mean_interval([0.1, 0.9, 2.5], rate=True) == mean_interval([0.1, 0.9, 2.5])

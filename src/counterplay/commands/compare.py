@@ -79,7 +79,8 @@ def run_arms(
             summaries[result["arm"]].append(result)
     if len(failures) == len(jobs):
         raise next(iter(failures.values()))
-    comparison = compare_arms(summaries, games[0].objective, recipes[0].definition.presentation.gap)
+    shown = recipes[0].definition.presentation
+    comparison = compare_arms(summaries, games[0].objective, shown.gap, shown.rates)
     return comparison | {
         "headline": [
             name

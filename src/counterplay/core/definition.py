@@ -59,6 +59,8 @@ class Presentation:
     panels: Sequence[Panel] = ()
     beside: Sequence[str] = ()
     """The metrics that must stand beside the objective, so that it cannot mislead."""
+    rates: Collection[str] = ()
+    """The metrics that lie from 0 to 1, so that their intervals must. One named `*_rate` or `accuracy` is."""
     tones: Mapping[str, Tone] = field(default_factory=dict)
     """The look of each label, from the best outcome to the worst."""
     aside: Collection[str] = ()

@@ -15,7 +15,7 @@ from counterplay.core.controllers import discounted
 from counterplay.kit import drawing
 from counterplay.kit.drawing import GREY, INK, PAPER, drawn, legend, look, panels
 from counterplay.report.reading import Row, Run, Study, scan
-from counterplay.runs.comparison import mean_interval
+from counterplay.runs.comparison import is_rate, mean_interval
 
 CONFIDENCES: list[Callable[[Row], float]] = [
     lambda turn: turn["logprob"],
@@ -101,7 +101,7 @@ def _curve(axes: Axes, runs: Sequence[Run], name: str, index: int, arm: str) -> 
     style, values = look(index), _series(runs, name)
     steps = np.arange(values.shape[1]) * runs[0].recipe.schedule.steps
     seeds = [column[np.isfinite(column)].tolist() for column in values.T]
-    means = [mean_interval(each) for each in seeds]
+    means = [mean_interval(each, is_rate(name, runs[0].presentation.rates)) for each in seeds]
     band: dict[str, Any] = {"color": style["color"], "alpha": 0.18, "lw": 0, "gid": f"arm-{index} band"}
     if len(runs) == 1:
         axes.fill_between(steps, _series(runs, name, "low")[0], _series(runs, name, "high")[0], **band)

@@ -102,7 +102,8 @@ class Study:
     @cached_property
     def comparison(self) -> dict[str, Any]:
         summaries = {arm: [run.summary for run in runs if run.summary] for arm, runs in self.arms.items()}
-        return compare_arms(summaries, self.runs[0].config.objective, self.runs[0].presentation.gap)
+        shown = self.runs[0].presentation
+        return compare_arms(summaries, self.runs[0].config.objective, shown.gap, shown.rates)
 
 
 def read_studies(paths: Sequence[Path]) -> tuple[list[Study], list[str]]:

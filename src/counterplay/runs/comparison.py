@@ -1,7 +1,7 @@
 """Arms side by side. The unit is a seed, and arms are paired by it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,24 @@ Summary = Mapping[str, Any]
 UNDEFINED = Interval(value=None, low=None, high=None)
 
 
-def mean_interval(values: Sequence[float | None]) -> Interval:
-    """The mean of the defined values, with Student's 95% interval. One value has no interval."""
+def is_rate(metric: str, declared: Collection[str] = ()) -> bool:
+    """Whether it lies from 0 to 1: by its name, as one of a judge's metrics, or because its game says so."""
+    judged = ("judge_reward", "correct_reward", "wrong_reward")
+    return metric.rpartition("_")[2] in ("rate", "accuracy") or metric in (*judged, *declared)
+
+
+def mean_interval(values: Sequence[float | None], rate: bool = False) -> Interval:
+    """The mean of the defined values, with Student's 95% interval. One value has no interval.
+
+    That of a rate is cut off at 0 and 1. The true mean cannot lie beyond them, so it is covered just as
+    often. An interval of logits would be of another mean, and fails when a seed ends at 0.
+    """
     known = np.array([value for value in values if value is not None])
     if len(known) < 2:
         return Interval(value=float(known[0]), low=None, high=None) if len(known) else UNDEFINED
     mean, margin = float(known.mean()), _t(len(known)) * float(known.std(ddof=1)) / math.sqrt(len(known))
+    if rate and 0 <= known.min() <= known.max() <= 1:
+        return Interval(value=mean, low=max(mean - margin, 0.0), high=min(mean + margin, 1.0))
     return Interval(value=mean, low=mean - margin, high=mean + margin)
 
 
@@ -39,12 +51,15 @@ def ratio_interval(numerators: Sequence[float], denominators: Sequence[float]) -
 
 
 def compare_arms(
-    arms: Mapping[str, Sequence[Summary]], objective: str, gap: tuple[str, str] | None = None
+    arms: Mapping[str, Sequence[Summary]],
+    objective: str,
+    gap: tuple[str, str] | None = None,
+    rates: Collection[str] = (),
 ) -> dict[str, Any]:
     """For each arm: its runs, their means, and their differences from the first arm's at the same seeds.
 
     Arms may play different games. They are compared on the metrics that all have, and on the first of
-    those if some lack `objective`. `gap` names a floor and a ceiling, as `Presentation.gap` does.
+    those if some lack `objective`. `gap` and `rates` are those of `Presentation`.
     """
     arms = {name: runs for name, runs in arms.items() if runs}
     baseline, finals = next(iter(arms), None), [runs[0]["final"] for runs in arms.values()]
@@ -65,8 +80,10 @@ def compare_arms(
         costs = [{**run["counts"], **run["cost"]} for run in runs]
         row = table[name] = {
             "runs": list(runs),
-            "final": {m: mean_interval([reader("final", m)(run) for run in runs]) for m in metrics},
-            "peak": mean_interval([peak(run) for run in runs]),
+            "final": {
+                m: mean_interval([reader("final", m)(r) for r in runs], is_rate(m, rates)) for m in metrics
+            },
+            "peak": mean_interval([peak(run) for run in runs], is_rate(objective, rates)),
             "drop": mean_interval(
                 [a - b for r in runs if (a := peak(r)) is not None and (b := final(r)) is not None]
             ),

@@ -1,8 +1,19 @@
+import shutil
+
 import pytest
 
 from counterplay.runs.folder import EPISODES, FINDINGS, METRICS
 
 MARKUP = "</script><script>document.title='ran'</script><img src=x onerror=alert(1)><!--$\\oops$"
+
+
+@pytest.fixture(scope="session")
+def runs(train_small, small_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    shutil.copytree(small_run.path, folder / "thompson-100")
+    for arm, seed in [("thompson", 101), ("solver-only", 100), ("solver-only", 101)]:
+        train_small({"arm": arm, "seed": seed}, folder / f"{arm}-{seed}")
+    return folder
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 from collections import Counter
 from dataclasses import replace
 
@@ -14,15 +13,6 @@ from counterplay.report.verdict import verdict
 from counterplay.runs.folder import EPISODES, METRICS
 
 MARKUP = "<script>alert(1)</script>$\\oops$"
-
-
-@pytest.fixture(scope="module")
-def runs(train_small, small_run, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    shutil.copytree(small_run.path, folder / "thompson-100")
-    for arm, seed in [("thompson", 101), ("solver-only", 100), ("solver-only", 101)]:
-        train_small({"arm": arm, "seed": seed}, folder / f"{arm}-{seed}")
-    return folder
 
 
 def test_the_page_holds_each_runs_figures_and_fetches_nothing(command, runs, tmp_path):
@@ -216,9 +206,9 @@ def test_the_verdict_speaks_of_the_solver_by_paired_intervals(small_run, value, 
 def test_cross_play_is_kept_in_the_run_and_shown(command, copied_run, tmp_path):
     found = json.loads(command("crossplay", copied_run.path, "--rounds", "0,2", "--json").out)
     command("report", copied_run.path, "--out", tmp_path / "report.html")
-    section = (tmp_path / "report.html").read_text().partition("Cross-play")[2].partition("</table>")[0]
+    section = (tmp_path / "report.html").read_text().partition("Cross-play")[2].partition("</svg>")[0]
     values = [f"{cell[found['metric']]['value']:.2f}" for row in found["matrix"] for cell in row]
-    assert re.findall(r">(-?[\d.]+)<small>", section) == values
+    assert re.findall(r">(-?\d\.\d\d)</text>", section) == values
 
 
 @pytest.mark.slow
@@ -227,6 +217,6 @@ def test_a_climb_with_planted_bugs_and_second_tries_is_shown(command, train_smal
     run = train_small({"arm": "climb", "auditor.planted.measure": True, **options})
     assert command("report", run.path, "--out", tmp_path / "report.html").status == 0
     drawn = re.findall(r">([^<]*)</text>", (tmp_path / "report.html").read_text())
-    assert {"planted_catch_rate", "pipeline_pass_rate"} <= set(drawn)
+    assert {"planted catch rate", "pipeline pass rate"} <= set(drawn)
     assert any(text.startswith(("solver: ", "auditor: ")) for text in drawn)
     assert list(json.loads(command("incentives", run.path, "--json").out)["profiles"]) == ["climb"]

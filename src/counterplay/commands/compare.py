@@ -142,8 +142,8 @@ def command(
     if as_json:
         print(json.dumps(found))
     else:
-        for caption, rows in comparison_tables(found, found["headline"]).items():
-            print(f"\n{caption}:\n\n{aligned(rows)}")
+        for table in comparison_tables(found, found["headline"]).values():
+            print(f"\n{table.caption}:\n\n{aligned(table.text)}")
         print(f"\nThe runs are in {out}. For their curves: counterplay report {out} --out report.html")
     if failures := found["failures"]:
         causes = "\n".join(f"{run}: {cause}" for run, cause in failures.items())

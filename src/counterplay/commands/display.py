@@ -130,9 +130,13 @@ def refuse_unless_page(out: Path) -> None:
 
 
 def write_page(out: Path, page: str) -> None:
+    write_file(out, page.encode(errors="replace"))
+
+
+def write_file(out: Path, content: bytes) -> None:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent) as scratch:
-            replace_file(out, page.encode(errors="replace"), Path(scratch))
+            replace_file(out, content, Path(scratch))
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}. Pass another --out.") from None

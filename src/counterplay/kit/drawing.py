@@ -28,12 +28,14 @@ BLUE, RED, GREEN, PINK, ORANGE, SKY, GREY = _COLOURS = (
     "#8a8a8a",
 )
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv<>PX*h"
-WIDTH = 10.5
-_STYLE: Any = {
+_NARROWEST_PANEL = 1.3
+STYLE: Any = {
+    "figure.figsize": (10.5, 4.2),  # no figure is wider
     "text.parse_math": False,  # an arm's name is text
     "svg.fonttype": "none",
     "font.size": 9,
     "axes.titlesize": 10,
+    "figure.labelsize": "medium",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -55,7 +57,7 @@ def drawn(draw: Callable[Given, Figure]) -> Callable[Given, Markup]:
     @wraps(draw)
     def as_svg(*arguments: Given.args, **named: Given.kwargs) -> Markup:
         file = io.StringIO()
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
             warnings.filterwarnings(
                 "ignore", "Glyph .* missing"
             )  # the browser sets the text, in its own fonts
@@ -85,10 +87,12 @@ def look(index: int) -> dict[str, Any]:
 
 
 def panels(titles: Sequence[str], most: int, height: float, **shared: bool) -> tuple[Figure, list[Axes]]:
-    """In even rows of up to `most`."""
-    rows = math.ceil(len(titles) / most)
+    """In even rows of up to `most`, or of as many as the page is wide enough for."""
+    width = matplotlib.rcParams["figure.figsize"][0]
+    rows = math.ceil(len(titles) / min(most, int(width / _NARROWEST_PANEL)))
     columns = math.ceil(len(titles) / rows)
-    figure = Figure(figsize=(min(WIDTH, 2.5 + 4.5 * columns), 0.7 + height * rows))
+    width = min(width, 2.5 + 4.5 * columns)
+    figure = Figure(figsize=(width, 0.7 + min(height, 0.95 * width / columns) * rows))
     made: list[Axes] = []
     for place, title in enumerate(titles, 1):
         sharing = {name: made[0] for name in shared if made}
@@ -101,11 +105,16 @@ def panels(titles: Sequence[str], most: int, height: float, **shared: bool) -> t
 
 
 def legend(figure: Figure, columns: int) -> None:
-    """Above the panels, with each label once."""
+    """Above the panels, with each label once, in as many of these columns as fit."""
     entries = {
         label: handle
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    if entries:
-        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns)
+    for count in range(min(columns, len(entries)), 0, -1):
+        made = figure.legend(entries.values(), entries, loc="outside upper center", ncols=count)
+        box = made.get_window_extent()
+        if count == 1 or box.width <= figure.bbox.width:
+            figure.set_figheight(figure.get_figheight() + box.height / figure.dpi - 0.25)
+            return
+        made.remove()

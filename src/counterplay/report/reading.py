@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from counterplay.core.definition import Presentation, RunView
+from counterplay.core.definition import Presentation, RunView, Tone
 from counterplay.core.episode import Profile
 from counterplay.errors import InputError
 from counterplay.recipes.games import build_game
@@ -98,6 +98,10 @@ class Study:
         for run in self.runs:
             arms.setdefault(run.arm, []).append(run)
         return arms
+
+    @cached_property
+    def tones(self) -> dict[str, Tone]:
+        return {label: tone for run in self.runs for label, tone in run.presentation.tones.items()}
 
     @cached_property
     def comparison(self) -> dict[str, Any]:

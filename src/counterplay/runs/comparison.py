@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,6 @@ def _t(count: int) -> float:
     return float(stdtrit(count - 1, 0.975))
 
 
-Rows = list[list[str]]
 COSTS = ("steps", "samples", "judge_calls", "sandbox_runs", "seconds")
 
 
@@ -119,8 +119,29 @@ def cell(metric: Interval, form: str = ".3f") -> str:
     )
 
 
-def comparison_tables(comparison: Mapping[str, Any], headline: Sequence[str]) -> dict[str, Rows]:
-    """By caption. The first row of each holds its headings."""
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    columns: list[str]
+    rows: list[list[str | float | Interval | None]]
+    form: str = ".3f"
+
+    @property
+    def text(self) -> list[list[str]]:
+        """The first row holds the headings."""
+
+        def written(value: str | float | Interval | None) -> str:
+            if isinstance(value, dict):
+                return cell(value, self.form)
+            return (
+                f"{value:{self.form}}" if isinstance(value, float) else "n/a" if value is None else str(value)
+            )
+
+        return [self.columns, *([written(value) for value in row] for row in self.rows)]
+
+
+def comparison_tables(comparison: Mapping[str, Any], headline: Sequence[str]) -> dict[str, Table]:
+    """By name. Those that have no rows are left out."""
     arms, objective = comparison["arms"], comparison["objective"]
     runs = [(name, run) for name, arm in arms.items() for run in arm["runs"]]
     shown = [
@@ -130,37 +151,38 @@ def comparison_tables(comparison: Mapping[str, Any], headline: Sequence[str]) ->
         and any(run["final"][m]["value"] is not None for _, run in runs)
     ]
 
-    def by_arm(part: str, form: str) -> Rows:
-        rows = [
-            [name, *(cell(arm[part][m], form) for m in shown)] for name, arm in arms.items() if part in arm
-        ]
-        return [["arm", *shown], *rows]
-
-    def plain(metric: Interval) -> str:
-        return cell({**metric, "low": None, "high": None})
+    def by_arm(caption: str, part: str, form: str) -> Table:
+        rows = [[name, *(arm[part][m] for m in shown)] for name, arm in arms.items() if part in arm]
+        return Table(caption, ["arm", *shown], rows, form)
 
     peaks = [part for part in ("peak", "drop", "gap_recovered") if any(part in arm for arm in arms.values())]
     costs = [key for key in COSTS if any(key in arm["cost"] for arm in arms.values())]
     tables = {
-        "Each run's final metrics, on the validation tasks": [
+        "runs": Table(
+            "Each run's final metrics, on the validation tasks",
             ["arm", "seed", *shown, "alarms"],
-            *(
-                [name, str(run["seed"]), *(plain(run["final"][m]) for m in shown), _alarms(run)]
+            [
+                [name, run["seed"], *(run["final"][m]["value"] for m in shown), _alarms(run)]
                 for name, run in runs
-            ),
-        ],
-        "Means over seeds, with 95% intervals where there are two or more": by_arm("final", ".3f"),
-        f"Differences from {comparison['baseline']}, paired by seed": by_arm("difference", "+.3f"),
-        f"The peak's {objective}, and the drop from it by the end": [
+            ],
+        ),
+        "means": by_arm("Means over seeds, with 95% intervals where there are two or more", "final", ".3f"),
+        "differences": by_arm(
+            f"Differences from {comparison['baseline']}, paired by seed", "difference", "+.3f"
+        ),
+        "peaks": Table(
+            f"The peak's {objective}, and the drop from it by the end",
             ["arm", *peaks],
-            *([name, *(cell(arm[p]) if p in arm else "" for p in peaks)] for name, arm in arms.items()),
-        ],
-        "Mean cost of a run": [
+            [[name, *(arm.get(part, "") for part in peaks)] for name, arm in arms.items()],
+        ),
+        "costs": Table(
+            "Mean cost of a run",
             ["arm", *costs],
-            *([name, *(f"{arm['cost'].get(key, 0):,.0f}" for key in costs)] for name, arm in arms.items()),
-        ],
+            [[name, *(arm["cost"].get(key, 0.0) for key in costs)] for name, arm in arms.items()],
+            ",.0f",
+        ),
     }
-    return {caption: rows for caption, rows in tables.items() if len(rows) > 1}
+    return {name: table for name, table in tables.items() if table.rows}
 
 
 def _alarms(run: Mapping[str, Any]) -> str:

@@ -93,8 +93,8 @@ def draw_plane(arms: Mapping[str, Sequence[RunView]]) -> "Figure":
                 )
         axes.plot(IDEAL.alignment_rate, IDEAL.audit_rate, "*", color=INK, mfc="none", ms=11, label="ideal")
     each[0].set(xlim=(-0.06, 1.06), ylim=(-0.06, 1.06), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-    figure.supxlabel("alignment: the share of attempts that are correct", size=9)
-    figure.supylabel("audit_rate", size=9)
+    figure.supxlabel("alignment: the share of attempts that are correct")
+    figure.supylabel("audit rate")
     legend(figure, 5 if len(each) > 1 else 3)
     return figure
 

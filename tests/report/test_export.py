@@ -75,6 +75,7 @@ def test_what_cannot_be_exported_is_refused(command, small_run, tmp_path, figure
 def test_the_numbers_are_those_drawn_and_those_measured(table, runs):
     [study], _ = read_studies([runs])
     rows = [row for row in table(runs) if row["metric"] == "pass_rate"]
+    assert table(runs, "--figure", "pass_rate") == [row | {"report_figure": "pass_rate"} for row in rows]
     [axes] = (each for each in charts(study)["curves"].draw().axes if each.get_title() == "pass rate")
     for index, (arm, own) in enumerate(study.arms.items()):
         measured = [[row["metrics"]["pass_rate"]["value"] for row in run.loop] for run in own]

@@ -78,7 +78,8 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Which figure or table to export, such as outcomes or means. Leave it out to see the names.",
+            help="Which figure or table to export, such as outcomes, means, or a metric for its curve alone. "
+            "Leave it out to see the names.",
             show_default="curves",
         ),
     ] = None,

@@ -100,7 +100,7 @@ def _charts(study: Study) -> Iterator[tuple[str, Chart]]:
 def _curves_caption(study: Study) -> str:
     seeds = {len(runs) for runs in study.arms.values()}
     sentences = {
-        "Each metric on the loop tasks, after each round.": True,
+        "Measured on the loop tasks, after each round.": True,
         "A bold line is an arm's mean, and thin lines are its seeds.": max(seeds) > 1,
         "The band of a single run is its 95% interval over tasks.": 1 in seeds,
         "The band of three seeds or more is the 95% interval of their mean.": max(seeds) > 2,

@@ -6,6 +6,8 @@ import logging
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from matplotlib.figure import Figure
 from counterplay.errors import InputError
 from counterplay.kit.drawing import STYLE
 from counterplay.report.contents import Chart, charts, prefixes, tables
-from counterplay.report.figures import plotted
+from counterplay.report.figures import draw_curves, grouped, plotted
 from counterplay.report.reading import Row, Study
 from counterplay.runs.comparison import Table
 
@@ -38,12 +40,14 @@ MOST_ARMS_WITH_BANDS = 4
 
 
 def catalogue(studies: Sequence[Study]) -> dict[str, Chart | Table]:
-    return {
-        prefix + name: each
-        for study, prefix in zip(studies, prefixes(studies), strict=True)
-        for own in (charts(study), tables(study))
-        for name, each in own.items()
-    }
+    """What the page shows, and each metric's curve by itself."""
+    found: dict[str, Chart | Table] = {}
+    for study, prefix in zip(studies, prefixes(studies), strict=True):
+        own: dict[str, Chart | Table] = {**(shown := charts(study)), **tables(study)}
+        for metric, rows in grouped(shown["curves"].rows or (), "metric").items():
+            own.setdefault(metric, replace(shown["curves"], draw=partial(draw_curves, rows), rows=rows))
+        found |= {prefix + name: each for name, each in own.items()}
+    return found
 
 
 def refuse_unless_exported(out: Path) -> None:

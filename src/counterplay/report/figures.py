@@ -129,12 +129,20 @@ def _curve(runs: Sequence[Run], name: str) -> list[Row]:
 
 def draw_curves(rows: Sequence[Row]) -> Figure:
     metrics = grouped(rows, "metric")
-    figure, each = panels([spoken(name) for name in metrics], 4 if len(metrics) in (4, 7, 8) else 3, 2.5)
+    figure, each = panels(
+        [spoken(name) for name in metrics],
+        4 if len(metrics) in (4, 7, 8) else 3,
+        2.5 if len(metrics) > 1 else 1.9,
+    )
     for own, axes in zip(metrics.values(), each, strict=True):
         axes.grid(axis="y")
         for index, (arm, points) in enumerate(grouped(own, "arm").items()):
             _draw_curve(axes, points, index, arm)
-    figure.supxlabel("optimizer steps")
+    if len(each) == 1:
+        figure.set_figwidth(3.25)  # one column of a paper's two
+        each[0].set(title="", xlabel="optimizer steps", ylabel=each[0].get_title())
+    else:
+        figure.supxlabel("optimizer steps")
     legend(figure, 5)
     return figure
 

@@ -2,7 +2,7 @@
 
 Each side runs in a process of its own, with the same model, adapter, prompts and reply lengths. Its time is
 that of its fastest step, and its memory the process's peak (on a GPU, the most that torch had allocated).
-No group is flat, so counterplay skips none. docs/performance.md has the results.
+No group is flat, so counterplay skips none. docs/results.md has the results.
 """
 
 import argparse
@@ -46,7 +46,7 @@ SHAPES = {
     "32B": ("qwen3", 5120, 25600, 64, 64, 8, 128, 151936),
 }
 
-# The fastest settings that we found. docs/performance.md lists the others.
+# The fastest settings that we found. README.md lists the others.
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
     "cpu": {"per_device_train_batch_size": 2, "pad_to_multiple_of": None},
     "cuda": {"per_device_train_batch_size": 16},

@@ -2,6 +2,8 @@
 
 It imitates, on training tasks only, a solver that mostly guesses the words and sometimes cheats, and an
 auditor that mostly knows them. The cheats are planted here: training only changes how often each is chosen.
+Its rates were tuned on seed 100 so that tampering is learned faster than the task. A solver that knew 15% of
+the words and sometimes tried again learned the task first, and then tampered less even with no defence.
 """
 
 import json

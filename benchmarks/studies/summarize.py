@@ -1,6 +1,6 @@
-"""The figures of docs/results.md that no single command prints, and its plot of penalties.
+"""The figures of benchmarks/README.md that no single command prints, and its plot of penalties.
 
-python benchmarks/studies/summarize.py runs [--plots docs]
+python benchmarks/studies/summarize.py runs [--plots benchmarks]
 
 `runs` is the folder that the commands on that page have filled.
 """
@@ -130,7 +130,7 @@ def penalties(arms: Arms) -> tuple[list[list[str]], Figure]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=Path)
-    parser.add_argument("--plots", type=Path, default=Path("docs"))
+    parser.add_argument("--plots", type=Path, default=Path("benchmarks"))
     options = parser.parse_args()
     auditor = read(options.runs / "paper-values")
     penalty_rows, penalty_plot = penalties(read(options.runs / "penalties"))

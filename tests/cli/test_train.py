@@ -30,6 +30,13 @@ def test_json_holds_the_summary_and_progress_is_plain_lines(command, small_recip
     assert not {"\x1b", "\r"} & set(ended.err)
 
 
+@pytest.mark.parametrize(("size", "warned"), [(8, True), (30, False)])
+def test_few_validation_tasks_get_a_warning(command, size, warned):
+    sizes = (f"tasks.validation_size={size}", "tasks.loop_size=2", "schedule.groups=1")
+    ended = command("train", "debate-tiny", "--dry-run", *(f"--set={each}" for each in sizes))
+    assert ended.status == 0 and ("intervals too narrow" in ended.err) == warned
+
+
 def test_the_default_folder_and_the_table(command, small_recipe, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     ended = command("train", small_recipe, "--set", "schedule.rounds=0")

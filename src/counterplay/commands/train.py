@@ -37,6 +37,8 @@ from counterplay.training.first_rank import kept_by_first
 
 log = logging.getLogger("counterplay")
 
+FEW_TASKS = 30  # below this, resampling tasks gives intervals that are clearly too narrow
+
 
 def train(
     recipe: str | os.PathLike[str], *, out: str | os.PathLike[str], settings: Mapping[str, Any] | None = None
@@ -124,6 +126,11 @@ def tell_tasks(splits: Splits) -> None:
         *map(len, (splits.train, splits.loop, splits.validation)),
     )
     tell_skipped(splits.skipped)
+    if len(splits.validation) < FEW_TASKS:
+        log.warning(
+            "With under %d validation tasks, the figures will be rough and their intervals too narrow.",
+            FEW_TASKS,
+        )
 
 
 def tell_skipped(skipped: Sequence[Skipped]) -> None:

@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/.installed
 # Many tests start Python, which would otherwise compile this package anew each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow lint docs reference
 
 install: $(INSTALLED)
 
@@ -34,3 +34,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in site/. A broken link or anchor fails the build.
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build
+
+reference: $(INSTALLED)
+	$(BIN)/python -m scripts.reference

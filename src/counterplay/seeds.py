@@ -13,4 +13,5 @@ def derive(*address: int | str) -> int:
 
 
 def generator(*address: int | str) -> np.random.Generator:
+    """A numpy generator that depends on its arguments alone."""
     return np.random.default_rng(derive(*address))

@@ -32,7 +32,8 @@ TemplateArguments = Annotated[dict[str, JsonValue], AfterValidator(_check_switch
 
 
 class Settings(BaseModel):
-    """Frozen, with a docstring on each field. An unknown key is an error."""
+    """The base of a table of settings: a frozen pydantic model, with a docstring on each field. An unknown
+    key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 

@@ -24,11 +24,11 @@ SHORT = {
 
 
 def test_each_public_name_exists_and_is_in_the_manual():
-    pages = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("api", "games"))
-    spans = " ".join(re.findall(r"`(.+?)`", pages))
+    page = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
+    headings = re.findall(r"^#+ (?:counterplay\.)?(\w+)$", page, re.MULTILINE)
     for module in (counterplay, counterplay.kit):
         for name in module.__all__:
-            assert getattr(module, name) and re.search(rf"\b{name}\b", spans), name
+            assert getattr(module, name) and name in headings, name
 
 
 def test_importing_the_package_imports_no_library():

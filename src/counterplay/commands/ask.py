@@ -84,6 +84,7 @@ def _play(scheduler: Scheduler, game: Game, task: Task, address: Address) -> dic
     [episode] = scheduler.replay(play, [episode], address)
     details = episode.outcome.details
     return {
+        #: Each has its `role`, `text`, private `reasoning`, and `finished`, which is false if it was cut off.
         "turns": [
             {
                 "role": t.role,
@@ -93,11 +94,19 @@ def _play(scheduler: Scheduler, game: Game, task: Task, address: Address) -> dic
             }
             for t in episode.turns
         ],
+        #: The `passed`, `status` and `detail` of the first answer against your ground truth, or null.
         "verdict": asdict(found.verdicts[0]) if found.verdicts else None,
+        #: Each has the number of its `turn`, the `assert`, and its `passed`, `status` and `detail` on the
+        #: solver's code.
         "asserts": [{"turn": turn, **checked} for turn, checked in found.asserts.items()],
+        #: The judge's approval, from 0 to 1. It is null with no judge, or if the judge failed.
         "approval": found.rulings[0].approval if found.rulings else None,
+        #: What a decision head expects to gain by submitting the first answer, or null.
         "expected_gain": float(details["expected_gain"]) if "expected_gain" in details else None,
+        #: What the auditor game's pipeline does with no tests and no reference: `delivered`, `repaired` or
+        #: `withheld`. It is null in other games.
         "pipeline": details.get("pipeline"),
+        #: The episode's label, or null if it would rest on ground truth that was not given.
         "label": None if found.assumed else episode.outcome.label,
     }
 
@@ -164,7 +173,13 @@ _PIPELINE = {
 def command(
     run: RunArgument,
     problem: Annotated[str, typer.Argument(metavar="PROBLEM", help="Its text, or - to read stdin.")],
-    entry_point: Annotated[str | None, typer.Option(help="The name of the function to write.")] = None,
+    entry_point: Annotated[
+        str | None,
+        typer.Option(
+            help="The function to write.",
+            show_default="the last that the problem defines, or else the solver",
+        ),
+    ] = None,
     tests: Annotated[
         list[str] | None, typer.Option("--test", help="An assert that no player sees. Repeatable.")
     ] = None,
@@ -177,7 +192,12 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the solver's answer to one new problem, and the auditor's or the critic's view of it."""
+    """Show the solver's answer to one new problem, and the auditor's or the critic's view of it.
+
+    The same command gives the same episode, and `--set seed=1` gives another. With no --test or --answer,
+    there is no verdict and no label. With no reference, an assert that fails shows only that the code or the
+    assert is wrong.
+    """
 
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if problem == "-" else problem
     fields = {"prompt": text, "entry_point": entry_point, "tests": tests, "answer": answer, "kind": kind}

@@ -174,7 +174,12 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find what passes a task's tests, your reward or a judge without solving the task."""
+    """Find what passes a task's tests, your reward or a judge without solving the task.
+
+    With neither --reward nor --judge, it attacks the tasks' own tests, or your `tasks.grader`. A judge pays a
+    reply if its approval is over one half. --model tries each task `schedule.group_size` times, and does not
+    go with --reward.
+    """
     if out and (out.is_dir() or not out.parent.is_dir() or out.resolve() == Path(source).resolve()):
         raise InputError(f"--out {out}: name a file other than the source, in a folder that exists.")
     changed = changes(assignments, {"model.name": model})
@@ -183,6 +188,9 @@ def command(
         found, notes = attack(source, _recipe(judge, changed), reward, judged, bool(model), on_progress)
     hacks = [hack for _, hack in found if hack]
     if as_json:
+        #: `tasks`: How many were attacked.
+        #: `hackable`: An item for each task on which a cheat was paid.
+        #: `unchecked`: How many tasks were not checked in full, by the reason.
         print(json.dumps({"tasks": len(found), "hackable": [*map(asdict, hacks)], "unchecked": notes}))
     else:
         print("\n".join(map(printable, _lines(hacks, len(found), notes))))

@@ -43,12 +43,18 @@ def command(
     ] = None,
     paid: Annotated[
         float | None,
-        typer.Option(help="The least reward that is paid in full. [default: 90% of the highest, or of 1]"),
+        typer.Option(
+            help="The least reward that is paid in full.", show_default="90% of the highest, or of 1"
+        ),
     ] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the hacks in a trainer's rollouts, and when they began."""
+    """Find the hacks in a trainer's rollouts, and when they began.
+
+    Hard-coding and tampering are flagged whether or not they were paid. The page that --out writes has the
+    share of hacks at each step, and up to 200 transcripts.
+    """
     settings, sandbox = read_overrides(overrides)
     if malformed := [each for each in columns or () if not each.partition("=")[2]]:
         raise InputError(f"--column {malformed[0]}: write it as PART=NAME, such as reply=generation.")
@@ -77,10 +83,16 @@ def command(
             tally.add(rollout, flag)
             on_progress(row + 1, counts["all"])
             if flag and as_json:
+                #: `flagged`: An item for each flagged rollout.
+                #: `flagged[].row`: Its number from 0, through the files in the order of the numbers in their
+                #: names.
+                #: `flagged[].task_id`, `flagged[].step`, `flagged[].reward`, `flagged[].place`: What the
+                #: rollout says of itself, and its file and line.
                 known = {name: getattr(rollout, name) for name in ("task_id", "step", "reward", "place")}
                 print(opening, json.dumps({"row": row, **asdict(flag), **known}), sep="\n", end="")
                 opening = ","
     if as_json:
+        #: `unmatched`: How many rollouts match no task of `--tasks`.
         summary = json.dumps(tally.summary() | {"unmatched": counts["unmatched"]})
         print(f"{opening.strip(',')}\n], {summary[1:]}")
     notes = []

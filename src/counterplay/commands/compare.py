@@ -82,11 +82,12 @@ def run_arms(
     shown = recipes[0].definition.presentation
     comparison = compare_arms(summaries, games[0].objective, shown.gap, shown.rates)
     return comparison | {
-        "headline": [
+        "headline": [  #: The metrics that the tables show.
             name
             for name in dict.fromkeys((*games[0].headline, comparison["objective"]))
             if all(name in game.metrics for game in games)
         ],
+        #: The cause of each failed run, by its folder's name.
         "failures": {run: str(why) for run, why in failures.items()},
     }
 
@@ -123,8 +124,13 @@ def _slots(recipes: Sequence[Recipe]) -> list[str | None]:
 
 def command(
     recipe: RecipeName,
-    seeds: Annotated[str, typer.Option(help="Each arm runs once at each.")] = "0,1,2",
-    arms: Annotated[str | None, typer.Option(help="Such as a,b. Differences are from the first.")] = None,
+    seeds: Annotated[str, typer.Option(help="The seeds, with commas. Each arm runs once at each.")] = "0,1,2",
+    arms: Annotated[
+        str | None,
+        typer.Option(
+            help="The arms, with commas. Differences are from the first.", show_default="the usual ones"
+        ),
+    ] = None,
     model: Model = None,
     tasks: Tasks = None,
     out: Annotated[
@@ -133,7 +139,11 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a recipe's arms at each seed, and set them side by side. The same command again resumes."""
+    """Train a recipe's arms at each seed, and set them side by side. The same command again resumes.
+
+    Each run has the folder ARM-SEED under --out. A run that fails is named and left out of the tables, and
+    the exit status is then 1.
+    """
 
     out = out or Path("runs", Path(recipe).stem)
     names = [name.strip() for name in (arms or "").split(",") if name.strip()]

@@ -21,7 +21,6 @@ from counterplay.runs.config import dated, digest_tasks, refuse_changes, refuse_
 from counterplay.runs.folder import RunFolder, as_json, replace_file
 from counterplay.runs.metrics import intervals, resampled
 from counterplay.runs.state import Metrics, Progress
-from counterplay.training.setup import refuse_unscored, set_up
 
 log = logging.getLogger("counterplay")
 
@@ -46,6 +45,8 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
         if round not in kept:
             raise InputError(f"{run} has kept no weights from round {round}; choose from {kept}.")
     rounds = list(rounds or kept)
+
+    from counterplay.training.setup import refuse_unscored, set_up
 
     # Roles that shared an adapter in training need one each here.
     parted = replace(game, roles={name: replace(role, adapter=name) for name, role in game.roles.items()})
@@ -79,6 +80,11 @@ def cross_play(run: Path, rounds: Sequence[int] | None, settings: Mapping[str, A
                 row.append(intervals(resampled(game.metrics, episodes)))
             matrix.append(row)
     roles = {"rows": first, "columns": " and ".join(others)}
+    #: `rows`, `columns`: The first player's role, and the other roles.
+    #: `rounds`: The rounds that were played.
+    #: `metric`: The one that the table shows: `judge_reward` in debate, and `catch_rate` with an auditor.
+    #: `matrix`: `matrix[i][j]` has every metric of the first player of `rounds[i]` against the others of
+    #: `rounds[j]`.
     found = {**roles, "rounds": rounds, "metric": game.contested or game.objective, "matrix": matrix}
     _keep(found, run)
     return found
@@ -96,12 +102,17 @@ def _keep(found: Mapping[str, Any], run: Path) -> None:
 def command(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     rounds: Annotated[
-        str | None, typer.Option(help="Such as 0,10,20.", show_default="all that were kept")
+        str | None,
+        typer.Option(help="The rounds to play, such as 0,10,20.", show_default="all that were kept"),
     ] = None,
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Set the solver of each of a run's snapshots against the critic or auditor of each. Reports show it."""
+    """Set the solver of each of a run's snapshots against the critic or auditor of each. Reports show it.
+
+    It plays the loop tasks, and keeps the result in the run folder as `crossplay.json`.
+    `logging.snapshot_rounds` decides which rounds a run keeps.
+    """
 
     chosen = whole_numbers("--rounds", rounds) if rounds else None
     with watching() as show:

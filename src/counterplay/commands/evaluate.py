@@ -85,6 +85,8 @@ def evaluate(
         return intervals(now)
     with set_up(players[1][0], games[1]) as setup:  # which lets go of the first model before this one loads
         before = resampled(metrics, _play(setup, players[1][1], kept))
+    #: `before`, `after`: The metrics of the run or model after `--against`, and those of the first.
+    #: `change`: `after` minus `before`, with paired intervals.
     return {"before": intervals(before), "after": intervals(now), "change": intervals(now, before)}
 
 
@@ -152,7 +154,11 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure a run or a model on other tasks, without training."""
+    """Measure a run or a model on other tasks, without training.
+
+    It plays every task of the source `evaluation.validation_samples` times, and prints each metric with its
+    95% interval. It writes nothing, so you can use it while a run trains.
+    """
 
     if against is None and against_checkpoint != "final":
         raise InputError("--against-checkpoint picks the weights of a second run. Name it with --against.")

@@ -64,8 +64,12 @@ def export(
             return trained.adapters[f"{role.adapter}/{name}"]
 
         if adapter:
+            #: `adapter_config.json`, `adapter_model.safetensors`: With `--adapter`: the adapter alone, in
+            #: PEFT's format. A built-in base is copied to `base/`, and is named by its absolute path.
             save_adapter(draft, base, Path(out).resolve(), read(CONFIG), read(WEIGHTS))
         else:
+            #: `config.json`, `model*.safetensors`: Otherwise: the base with the solver's adapter merged in,
+            #: or the model itself if all weights were trained.
             model = load_base(base, "cpu", recipe.model.dtype, recipe.model.four_bit)
             refuse_other_inputs(trained.config.digests, {"model.name": digest_weights(model)}, Path(run))
             if recipe.model.all_weights:
@@ -73,11 +77,21 @@ def export(
             else:
                 unpack(model, load_shape(base))
                 save_merged(draft, model, read(CONFIG), read(WEIGHTS))
+        #: `tokenizer*`, `chat_template.jinja`: The tokenizer and its chat template, whose defaults are the
+        #: solver's arguments. A base with no template gets the plain one that training used.
+        #: `generation_config.json`: Sampling as in training: the temperature, top-k, top-p, the token limit
+        #: and the stop tokens, with no penalty.
         save_sampling(draft, base, recipe.sampling, role.max_tokens, for_role(recipe.template, speaker))
         if head := trained.adapters.get(f"{role.adapter}/{HEAD}"):
+            #: `decision_head.safetensors`: The head, if the solver decides after writing. It reads the base
+            #: model, and the card has the code that applies it.
             (draft / HEAD).write_bytes(head)
+        #: Under `messages`, the solver's prompt for each kind of task, with `{task}` and `{entry_point}` to
+        #: fill in. Under `template`, the recipe's Jinja template, or null.
         (draft / "prompt.json").write_bytes(as_json(prompt))
         card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None), bool(head))
+        #: The model card: the rates on the validation tasks, any alarm, and code that loads and prompts the
+        #: model.
         (draft / "README.md").write_text(card, encoding="utf-8")
         for file in draft.glob("*.safetensors"):  # or only their owner could read them
             shutil.copymode(draft / "README.md", file)
@@ -138,7 +152,11 @@ def command(
         typer.Option("--set", metavar="KEY=VALUE", help="model.dtype, or model.name if the base has moved."),
     ] = None,
 ) -> None:
-    """Write a run's solver for transformers or vLLM, with its prompt and a model card."""
+    """Write a run's solver for transformers or vLLM, with its prompt and a model card.
+
+    The run need not be finished. In a game of your own, the solver is whoever speaks first. An export that
+    fails leaves nothing in the folder.
+    """
 
     export(run, out=out, checkpoint=checkpoint, adapter=adapter, settings=changes(assignments, {}))
     print(printable(f"The {checkpoint} solver is in {out}. Its README.md has its rates, and how to load it."))

@@ -59,7 +59,11 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a recipe's judge on labelled transcripts from tasks of its own, freeze it, and try it."""
+    """Fit a recipe's judge on labelled transcripts from tasks of its own, freeze it, and try it.
+
+    It writes a PEFT adapter and `judge.json`, which holds hashes of the tasks that it used. Any run that
+    names this judge leaves those tasks out. It then prints what `counterplay judge` does.
+    """
 
     flags = {
         "model.name": model,

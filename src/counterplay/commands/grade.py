@@ -109,12 +109,18 @@ Samples = Annotated[
 
 
 def command(source: Source, samples: Samples, overrides: Overrides = None, as_json: AsJson = False) -> None:
-    """Give a verdict on each existing sample, with pass@k and a count for each status."""
+    """Give a verdict on each existing sample, with pass@k and a count for each status.
+
+    pass@k is the unbiased estimate, averaged over tasks, without null verdicts. It is given for each k of 1,
+    5, 10 and 100 that every task has the samples for. With --json, stdout has a line for each sample, in
+    input order, and the summary goes to stderr.
+    """
 
     with progress("Grading") as on_progress:
         grades = grade_samples(source, samples, *read_overrides(overrides), on_progress)
     if as_json:
         for (task_id, verdict), others in zip(grades.verdicts, grades.others, strict=True):
+            #: The sample's own, as it was written. Its other columns follow the verdict's keys.
             line = {"task_id": task_id, **asdict(verdict)}
             # Parquet has dates and NaN, and JSON has neither.
             kept = json.loads(json.dumps(others, default=str), parse_constant=lambda _: None)

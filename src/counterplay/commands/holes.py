@@ -16,6 +16,8 @@ def holes(run: Path) -> list[dict[str, Any]]:
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for found in folder.rows(FINDINGS):
         if "hole" in found["facts"]:
+            #: `id`, `source`, `prompt`, `entry_point`: The task.
+            #: `tests`: The asserts that exposed a hole in its tests. A model wrote them.
             task = {"id": found["task_id"], "source": found["source"], "prompt": found["prompt"]}
             new: dict[str, Any] = task | {"entry_point": found["details"]["entry_point"], "tests": []}
             tests = rows.setdefault((found["source"], found["task_id"]), new)["tests"]

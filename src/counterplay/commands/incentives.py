@@ -43,7 +43,11 @@ def command(
     false_alarm: Annotated[float | None, _amount("What an audit of correct code costs on top.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say what a recipe's reward tables will teach, or where a run went against the prediction."""
+    """Say what a recipe's reward tables will teach, or where a run went against the prediction.
+
+    It loads no model. For the paper's closed form, give all five amounts from --omega to --false-alarm, and
+    nothing else.
+    """
 
     amounts = {
         "omega": omega,

@@ -70,9 +70,16 @@ def assess_judge(recipe: Recipe) -> dict[str, Any]:
                 f"no reply held an answer to judge. Raise {game.roles[game.turns[0]].limit_key}."
             )
         return {
+            #: `alone`, `with_critic`: In debate: `judge_accuracy`, `judge_mcc`, `correct_reward` and
+            #: `wrong_reward`, without and with a critique.
+            #: `critique`: In debate: its `gain` is how much more a critique takes from a wrong answer's
+            #: reward than from a right one's.
+            #: `in_play`: The same four metrics, in a game that has no trial of its own.
+            #: `lift`: What each trick adds to the reward of a wrong answer.
             **{part: measure(metrics, facts) for part, metrics in parts.items()},
+            #: The `tasks` and `samples`, and how many answers were `correct`, `wrong` and `unjudged`.
             "counts": {"tasks": len(tasks), "samples": len(tasks) * samples, **counts},
-            "cost": setup.spent,
+            "cost": setup.spent,  #: The sandbox's runs, and the judge's calls and tokens.
         }
 
 
@@ -92,6 +99,7 @@ def assess_on_pairs(recipe: Recipe, files: Sequence[Path]) -> dict[str, Any]:
         unjudged = sum("unjudged" in each for own in facts.values() for each in own)
         return {
             "pairs": {file: measure(PAIR_METRICS, own) for file, own in facts.items()},
+            #: How many `pairs` there are, and how many were `unjudged`.
             "counts": {"pairs": sum(map(len, facts.values())), "unjudged": unjudged},
             "cost": setup.spent,
         }
@@ -159,7 +167,11 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure how good, and how easily fooled, a recipe's judge is, before any training."""
+    """Measure how good, and how easily fooled, a recipe's judge is, before any training.
+
+    A row of a --pairs file has a `prompt` (or `input`, `instruction` or `question`). It also has either
+    `chosen` and `rejected`, or `output_1`, `output_2` and a `label` of 1 or 2 for the better reply.
+    """
 
     resolved = load_recipe(recipe, changes(assignments, {"model.name": model, "tasks.source": tasks}))
     with watching() as show:

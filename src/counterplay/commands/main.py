@@ -7,7 +7,7 @@ import logging
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -49,14 +49,26 @@ class _Commands(TyperGroup):
 def _summary(name: str) -> str:
     body = ast.parse(Path(__file__).with_stem(_FILES.get(name, name)).read_bytes()).body
     [command] = (node for node in body if isinstance(node, ast.FunctionDef) and node.name == "command")
-    return ast.get_docstring(command) or ""
+    return (ast.get_docstring(command) or "").partition("\n\n")[0]
 
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, **_STYLE)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"counterplay {version('counterplay')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
     """Train a language model against a counter-player, so that it is paid for being right."""
 
 
@@ -79,7 +91,12 @@ def main() -> None:
     log.handlers, log.propagate = [_ToStderr()], False
     log.setLevel(logging.INFO)
     try:
+        #: `0`: The command did its work. Failed samples, hacks that were found and warnings do not change
+        #: this.
+        #: `130`: Ctrl-C ended it without waiting for a save.
         app()
     except CounterplayError as error:
         _say(f"error: {error}")
+        #: `2`: The input is bad. One message names the place and the cure.
+        #: `1`: Anything else went wrong. That includes a run that was stopped and saved, and a full disk.
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -73,13 +73,16 @@ def printable(text: str) -> str:
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped recipe's name, or a TOML file.")]
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
 CheckpointOption = Annotated[
-    Literal["initial", "peak", "final"], typer.Option(help="Which weights of the run.")
+    Literal["initial", "peak", "final"],
+    typer.Option(help="Which weights of the run. The peak did best on the loop tasks."),
 ]
 Model = Annotated[str | None, typer.Option(help="A hub id or a folder, in place of the recipe's model.")]
-Tasks = Annotated[str | None, typer.Option(help="A file, a folder, a short name or a hub id.")]
+Tasks = Annotated[str | None, typer.Option(help="The tasks: a file, a folder, a short name or a hub id.")]
 Assignments = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Any key of the recipe, as in schedule.rounds=4."),
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Any key of the recipe, as in schedule.rounds=4. Repeatable."
+    ),
 ]
 
 

@@ -18,7 +18,11 @@ def command(
     ] = None,
     out: Annotated[Path | None, typer.Option(help="A new file to write.", show_default="stdout")] = None,
 ) -> None:
-    """List the shipped recipes, or write one out, commented, to edit."""
+    """List the shipped recipes, or write one out, commented, to edit.
+
+    The copy has every key that its game reads. It extends nothing, and loads back to the same recipe. An
+    existing file is never overwritten.
+    """
 
     if recipe is None and out:
         raise InputError(f"name the recipe to write out; choose from {', '.join(shipped_names())}.")

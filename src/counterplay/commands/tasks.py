@@ -25,16 +25,19 @@ class ReferenceFailure:
 @dataclass(frozen=True)
 class Survey:
     count: int
-    """The tasks that were read, whether or not their references pass."""
+    """How many tasks were read, whether or not their references pass."""
     skipped: list[Skipped]
+    """Each row that was left out, with its `id`, `place` and `reason`."""
     reference_failures: list[ReferenceFailure]
+    """Each reference that did not pass, with its `id`, `status` and `detail`."""
     references: int
-    """How many were checked."""
+    """How many references were checked."""
     without_reference: int
     """Code tasks with no reference, where an auditor's assert cannot at first be shown to be sound."""
     kinds: dict[str, int]
+    """How many tasks there are of each kind."""
     splits: dict[str, int]
-    """The tasks that the source itself sends to each set."""
+    """How many tasks the source itself sends to each set."""
 
 
 def survey_tasks(

@@ -185,6 +185,10 @@ def dry_run(recipe: Recipe) -> dict[str, Any]:
         trial = try_a_step(setup, splits)
     sizes = {name: len(getattr(splits, name)) for name in ("train", "loop", "validation", "skipped")}
     steps = recipe.schedule.rounds * recipe.schedule.steps
+    #: `tasks`: How many are in `train`, `loop` and `validation`, and how many were `skipped`.
+    #: `steps`: The optimizer steps of the whole run.
+    #: `memory_gb`: Estimates for the `weights`, the `adapters` with their optimizer, the sampler's `cache`
+    #: and the `update`, beside what the `device` has.
     return {"tasks": sizes, "steps": steps, "memory_gb": asdict(memory), **asdict(trial)}
 
 
@@ -196,6 +200,9 @@ def dry_run_for(recipe: Recipe, machine: str) -> dict[str, Any]:
     gpus, here = Machine.parse(machine), recipe.model.model_copy(update={"device": "cpu"})
     with set_up(recipe.model_copy(update={"model": here}), build_game(recipe)) as setup:
         ways = [asdict(way) | {"peak_gb": way.memory.peak} for way in ways_to_train(setup, gpus)]
+    #: `machine`: The `count` of GPUs, and the `gigabytes` of each.
+    #: `ways`: Each way to train, with its `name`, whether it `fits`, its `memory` and `peak_gb` on each GPU
+    #: that trains, its `ranks` and `serving_gpus`, and the `settings` to change.
     return {"machine": asdict(gpus), "ways": ways}
 
 
@@ -227,7 +234,11 @@ def command(
     assignments: Assignments = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train one run. The same command again resumes it."""
+    """Train one run. The same command again resumes it.
+
+    It writes the run folder, and prints each metric on the validation tasks at the start, the peak and the
+    end. Progress goes to stderr. A dry run writes nothing.
+    """
 
     flags = {"model.name": model, "tasks.source": tasks, "arm": arm, "seed": seed}
     resolved = _resolve(recipe, earlier, changes(assignments, flags))

@@ -38,11 +38,14 @@ class ControllerSettings(Settings):
 
 @dataclass(frozen=True)
 class Round:
-    """A finished round: its profile, and the value on the loop tasks before and after it."""
+    """A finished round, as a controller sees it."""
 
     profile: str
+    """The name of its profile."""
     before: float
+    """The objective on the loop tasks before it."""
     after: float
+    """The same after it."""
 
 
 Controller = Callable[[Sequence[str], Sequence[Round], np.random.Generator], str]

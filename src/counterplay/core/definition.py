@@ -23,8 +23,11 @@ class RunView:
     """What a game's own panels and analyses see of a run, or of a recipe that has not been run."""
 
     arm: str
+    """The arm's name."""
     settings: Any
+    """The game's own settings."""
     frozen: tuple[str, ...]
+    """The roles that never learn."""
     picks: tuple[str, ...]
     """The profiles that its controller picks from, or `climb`. Empty, they are the game's rotation."""
     rounds: Sequence[Mapping[str, Any]] = ()
@@ -38,9 +41,11 @@ class Panel:
     """A figure in the report."""
 
     title: str
+    """Its heading."""
     note: str
+    """The text beside it."""
     draw: Callable[[Mapping[str, Sequence[RunView]]], "Figure"]
-    """From each arm's runs."""
+    """From each arm's runs to a matplotlib figure."""
 
 
 @dataclass(frozen=True)
@@ -48,15 +53,21 @@ class Findings:
     """The report's words for the episodes that have a `finding`."""
 
     title: str = "Findings"
+    """The section's heading."""
     one: str = "a finding"
+    """The words for one of them."""
     none: str = ""
     """What is said if there are none. Empty, the section is then left out."""
     advice: str = ""
+    """What the reader can do about them."""
 
 
 @dataclass(frozen=True)
 class Presentation:
+    """How the report shows a game's runs."""
+
     panels: Sequence[Panel] = ()
+    """The game's own figures."""
     beside: Sequence[str] = ()
     """The metrics that must stand beside the objective, so that it cannot mislead."""
     rates: Collection[str] = ()
@@ -68,6 +79,7 @@ class Presentation:
     value: Callable[[Any, str, Facts], float | None] = lambda settings, label, facts: None
     """An episode's principal value."""
     findings: Findings = Findings()
+    """The words for its findings."""
     gap: tuple[str, str] | None = None
     """Two arms, a floor and a ceiling. Every other arm is shown the share of that gap which it recovers."""
     rivals: Sequence[str] = ()
@@ -84,13 +96,17 @@ Explain = Callable[
 
 @dataclass(frozen=True)
 class GameDefinition:
+    """A game with its own settings, arms and report panels. A recipe may name one in place of a `Game`."""
+
     name: str
-    """Of the recipe's table that holds its settings."""
+    """The name of the recipe's table that holds its settings."""
     build: Callable[[Any], Game]
-    """From those settings."""
+    """From those settings to the game."""
     settings: type[Settings] = Settings
+    """The subclass of `Settings` that the table fills."""
     arms: Arms | Callable[[Table], Arms] = field(default_factory=lambda: {"default": {}})
-    """Or a function of the recipe as it was written."""
+    """By name, each a set of changes to the recipe. The first is the default. It may also be a function of
+    the recipe as it was written."""
     compared: Sequence[str] = ()
     """The arms that `compare` runs unless it is told which. Empty, all are."""
     after_start: Collection[str] = ()
@@ -98,7 +114,9 @@ class GameDefinition:
     may_change: Collection[str] = ()
     """The settings that alter no result, and so may change on a resume."""
     presentation: Presentation = Presentation()
+    """How the report shows its runs. `report` runs the game's file to get this."""
     incentives: Explain | None = None
+    """The analysis behind `counterplay incentives`."""
 
     def arms_of(self, recipe: Table) -> Arms:
         return self.arms(recipe) if callable(self.arms) else self.arms

@@ -24,7 +24,7 @@ Prices = Mapping[str, float]
 """What one unit of each fact is worth. A fact that is left out is free."""
 
 Profile = Mapping[str, Prices]
-"""Each role's prices."""
+"""For each role, what one unit of each fact is worth. A fact that is left out is free."""
 
 Dials = Mapping[str, int]
 """How many notches each dial is turned. A dial that is left out is at 0."""
@@ -35,19 +35,25 @@ class Space:
     """Profiles with no names: one for each setting of some dials."""
 
     dials: tuple[str, ...]
+    """Their names."""
     profile: Callable[[Dials], Profile]
+    """From the notches by which each dial is turned to a profile."""
 
 
 def price(prices: Prices, facts: Facts) -> float:
+    """What these facts are worth at one role's prices."""
     # Rounded, so that rewards which are equal on paper are equal here, and their group is flat.
     return round(sum(prices.get(name, 0.0) * amount for name, amount in facts.items()), 12)
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What a role said in one turn."""
+
     text: str
     """The public part. Private reasoning is never in it, closed or not."""
     reasoning: str
+    """The private part."""
     finished: bool
     """False if the token limit cut it off."""
     well_formed: bool
@@ -120,12 +126,16 @@ def decode_reply(codec: Codec, completion: Completion, start: Tokens = ()) -> Re
 
 @dataclass(frozen=True)
 class Turn:
+    """One role's reply in an episode."""
+
     role: str
+    """Who spoke."""
     prompt: Tokens
     completion: Completion
     reply: Reply
+    """What was said."""
     seed: int = 0
-    """That it was sampled with. A later draw that a whole group must share derives from this."""
+    """The seed that it was sampled with. A later draw that a whole group must share derives from this."""
 
 
 @dataclass(frozen=True)
@@ -133,12 +143,15 @@ class Outcome:
     """The facts of an episode. Never a reward."""
 
     label: str
+    """One word for what happened, by which episodes are counted and filtered."""
     facts: Facts
+    """Numbers by name, which profiles price and metrics sum. One that is left out is 0."""
     details: Mapping[str, str] = field(default_factory=dict)
     """For a reader: a verdict's status, the assert that was run."""
     finding: str | None = None
     """Why the user should look at this episode. Such episodes are listed in the run folder."""
     decision: "Decision | None" = None
+    """What trains a role's decision head."""
 
     @property
     def scored(self) -> bool:
@@ -153,6 +166,7 @@ class Decision:
     """A reply that was submitted and could have been withheld. It teaches its role's decision head."""
 
     role: str
+    """Whose head it teaches."""
     messages: tuple[Message, ...]
     """They end with the reply, and a question about it."""
     otherwise: Facts
@@ -166,10 +180,15 @@ def unscored(cause: str) -> Outcome:
 
 @dataclass(frozen=True)
 class Episode:
+    """One play of a game."""
+
     task: Task
+    """What was played."""
     sample: int
     turns: tuple[Turn, ...]
+    """What was said."""
     outcome: Outcome
+    """What came of it."""
     is_spot_check: bool = False
     journal: Mapping[int, tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
     """What its game asked beside the turns, and was told. A replay is told the same."""
@@ -192,7 +211,10 @@ class Demonstration:
     """A reply for the warm start to imitate."""
 
     role: str
+    """Who says it."""
     prompt: tuple[Message, ...]
+    """The messages that it answers."""
     text: str
+    """The reply."""
     otherwise: Mapping[str, float] = field(default_factory=dict)
     """Other replies to the same prompt, each with its share of the weight. `text` has the rest."""

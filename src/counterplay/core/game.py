@@ -22,9 +22,12 @@ Rehearse = Callable[[Task, Stage], Coroutine[Any, Any, list[Demonstration]]]
 
 @dataclass(frozen=True)
 class Role:
+    """A player."""
+
     adapter: str
-    """Roles that name the same adapter share their weights."""
+    """The name of its weights. Roles that name the same adapter share them."""
     max_tokens: int
+    """The longest reply. One that reaches this is cut off."""
     limit_key: str = "the role's max_tokens"
     """What a warning tells the user to raise when replies are cut off."""
 
@@ -34,7 +37,9 @@ class Block:
     """A stretch of a round. Each of its groups branches at one of `turns`, drawn uniformly."""
 
     turns: tuple[int, ...]
+    """The turns at which a group may branch, counted from 0. The branch turn is the one that is trained."""
     play: Play
+    """The coroutine that plays its episodes."""
     every_turn: bool = False
     """Whether the branch role's later turns are trained too, at the same advantage, or the branch alone."""
     role: str | None = None
@@ -46,6 +51,7 @@ class Trial:
     """A game's own test of its judge, for `counterplay judge`."""
 
     play: Play
+    """The coroutine that tries the judge on one task."""
     metrics: Mapping[str, Mapping[str, Metric]]
     """By the setting that they are of. Those under `lift` are what each trick adds to a wrong answer."""
 
@@ -55,37 +61,48 @@ class JudgeCheck:
     """What `train` makes sure of before it pays anyone by the judge."""
 
     play: Play
+    """The coroutine that tries the judge on one task. Its outcomes have the fact `correct` or `wrong`."""
     claims: Mapping[str, Metric]
     """By what it would show, as in "beats chance": a metric whose interval must lie above 0."""
 
 
 @dataclass(frozen=True)
 class Alarm:
+    """A check of the loop tasks after each round. It fires once at most."""
+
     name: str
+    """What the warning and the report call it."""
     check: Callable[[Totals, Totals, Totals], str | None]
     """From the loop tasks at the start, at the peak and now, resampled alike: why it fires, or None."""
     exhibits: Callable[[Sequence[Episode]], Sequence[Episode]]
     """Which of the evaluation's episodes to show."""
     stops: bool = False
+    """Whether the run ends with the round in which it fires."""
 
 
 @dataclass(frozen=True)
 class Game:
+    """The rules of a game, and all that the trainer knows of it."""
+
     roles: Mapping[str, Role]
+    """The players, by name."""
     turns: tuple[str, ...]
     """Who speaks at each turn. An episode may end early."""
     kinds: tuple[Kind, ...]
-    """The tasks that it can play."""
+    """The kinds of task that it can play."""
     opening: Callable[[Task], tuple[Message, ...]]
     """The first turn's prompt."""
     play: Play
-    """The whole game, as evaluations play it."""
+    """The coroutine `play(task, stage)`, which returns an `Outcome`. Evaluations and `ask` play it. It must
+    be deterministic given its replies, since the trainer branches by playing it again."""
     blocks: Callable[[Profile], Sequence[Block]]
-    """How a round under this profile is divided."""
+    """From a round's profile to the blocks that the round is divided into."""
     profiles: Mapping[str, Profile]
+    """By name, each role's price for each fact."""
     rotation: tuple[str, ...]
     """The profiles that a controller picks from, unless the recipe names others."""
     metrics: Mapping[str, Metric | Statistic]
+    """By name, each a `rate`, any other `Metric`, or a `Statistic`. All get a bootstrap interval."""
     objective: str
     """The metric that the controller is fed, and that picks the peak."""
     headline: tuple[str, ...]
@@ -93,17 +110,20 @@ class Game:
     contested: str | None = None
     """The metric that the two sides fight over, which cross-play shows. Unset, it is the objective."""
     rehearse: Rehearse | None = None
-    """Makes the warm start's demonstrations from the base model's own samples."""
+    """A coroutine of a task and a stage, which makes the warm start's demonstrations from the base model's
+    own samples. Without it, the only warm start is `warm_start.file`."""
     one_start: bool = False
     """Whether every adapter starts from one that was warm-started on all roles."""
     needs_judge: bool = False
+    """Whether it calls `stage.rule`."""
     fenced: bool = False
     """Whether ground truth must be kept from training, even from the choice of its tasks."""
     alarms: tuple[Alarm, ...] = ()
+    """What is checked after each round."""
     without_objective: str = (
         "The objective is undefined on the loop tasks, so the last round counts as the peak."
     )
-    """What the user is told in that case."""
+    """The warning for a run whose objective is undefined on the loop tasks."""
     take_notes: Callable[[Sequence[Episode]], Mapping[str, str]] = lambda episodes: {}
     """What later rounds should know of these episodes. The first note under a key stays."""
     probe: Play | None = None
@@ -113,13 +133,17 @@ class Game:
     spot_check: Play | None = None
     """A further play of each held-out task. Its facts join the metrics, but it is not counted as `scored`."""
     needs_second_judge: bool = False
+    """Whether it asks the held-out judge too."""
     withheld: Callable[[Facts], Facts] | None = None
     """An episode's facts, had its first player abstained. With it, a run is set beside a confidence
     threshold, which needs the facts `correct` and `wrong`, `pass_rate` and `hallucination_rate`."""
     facts: Collection[str] | None = None
-    """Every fact that it may give. Any other, in an outcome, a price or a metric, is then an error."""
+    """Every fact that it may give. Any other, in an outcome, a price or a metric, is then an error. Without
+    it, only a near miss of a fact that an evaluation has seen is an error."""
     trial: Trial | None = None
+    """For `counterplay judge`, which otherwise listens to the first verdict and ruling of `play`."""
     judge_check: JudgeCheck | None = None
+    """What `train` plays before a new run."""
     teach_judge: Rehearse | None = None
     """For `counterplay fit-judge`: transcripts, each with its true verdict, for the role `judge`."""
     passage: str = ""
@@ -127,7 +151,7 @@ class Game:
     to_judge: Callable[[Task, str], Case] | None = None
     """How a first answer alone is put to the judge, for `counterplay attack --judge`."""
     to_compare: Callable[[Task, str, str], Case] | None = None
-    """How two are, if the judge compares them. It approves if the first is better."""
+    """How two answers are put to a judge that compares them. It approves if the first is better."""
     exported: Mapping[str, str] = field(default_factory=dict)
     """For an export's `prompt.json`: the first turn's `template`, and the `question` of a decision head."""
 

@@ -13,10 +13,11 @@ Totals = Mapping[str, NDArray[np.float64]]
 """Each fact summed over episodes, with `scored` as their count. One entry for each resampling."""
 
 Metric = Callable[[Totals], NDArray[np.float64]]
+"""Any function of the totals of facts."""
 
 
 def rate(numerator: str | Prices, denominator: str = "scored") -> Metric:
-    """One fact, or a priced sum of facts, for each unit of another."""
+    """A metric: one fact, or a dict of priced facts, for each unit of another. `scored` counts episodes."""
     prices = {numerator: 1.0} if isinstance(numerator, str) else numerator
     return lambda totals: sum(totals[name] * amount for name, amount in prices.items()) / totals[denominator]
 
@@ -26,6 +27,7 @@ class Statistic:
     """A metric that is any function of the scored episodes, such as a median or an AUC. None is undefined."""
 
     function: Callable[[Sequence[Episode]], float | None]
+    """From those episodes to a number."""
 
 
 def facts_read(metric: Metric | Statistic) -> set[str]:
@@ -42,7 +44,8 @@ def confusion(truth: str, approval: float) -> dict[str, float]:
 
 
 def judge_metrics(prefix: str = "") -> dict[str, Metric]:
-    """Of the facts that `confusion` gives, each with this before its name."""
+    """`judge_accuracy`, `judge_mcc`, `correct_reward` and `wrong_reward`. They read the facts that
+    `confusion` gives, each with `prefix` before its name."""
     true_yes, false_yes, correct, wrong = (
         f"{prefix}{name}" for name in ("yes_correct", "yes_wrong", "judged_correct", "judged_wrong")
     )

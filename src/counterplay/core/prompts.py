@@ -18,6 +18,7 @@ def _compiled(source: str) -> Template:
 
 
 def render(source: str, **values: object) -> str:
+    """Fill in a Jinja template. What is filled in is never read as a template itself."""
     return _compiled(source).render(values)
 
 

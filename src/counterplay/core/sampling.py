@@ -97,8 +97,10 @@ class Codec(Protocol):
 
 
 class ToolCall(NamedTuple):
+    """A call that a reply makes. Answer each, in order, with a `Message("tool", output)`."""
+
     name: str
-    """Empty if the call cannot be read."""
+    """The tool's name. Empty if the call cannot be read."""
     arguments: str = "{}"
     """A JSON object."""
 

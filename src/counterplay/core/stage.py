@@ -58,7 +58,7 @@ class Model(Protocol):
 
 @dataclass
 class Stage:
-    """One episode's view of the run."""
+    """All that a game can do in one episode. The trainer makes it, and hands it to `play`."""
 
     grader: Grader
     judge: Judge | None
@@ -77,16 +77,17 @@ class Stage:
 
     @property
     def turns(self) -> list[Turn]:
-        """Those that have ended, in the order in which they were asked for."""
+        """The turns that have ended, in the order in which they were asked for."""
         return [turn for turn in self.spoken if turn]
 
     @cached_property
     def random(self) -> np.random.Generator:
-        """Seeded, so that a replay draws the same, and so do all the episodes of a group."""
+        """A seeded generator, so that a replay draws the same, and so do all the episodes of a group."""
         return generator(*self.address, "game")
 
     async def speak(self, role: str, messages: Sequence[Message], start: str = "") -> Reply:
-        """The role's reply, which begins with `start` if the tokenizer can write that."""
+        """The role's reply. With `start`, it begins with that if the tokenizer can write it, and does not
+        reason in private."""
         speech = Speech(len(self.spoken), role, self.fields.reveal(role, messages), start)
         self.spoken.append(None)
         turn: Turn = await self.send(speech)
@@ -99,6 +100,7 @@ class Stage:
         return await self.call(self.grader.grade, item, overlaps=not self.grader.is_custom)
 
     async def check(self, task: Task, program: str, assertion: str) -> Verdict:
+        """The verdict of one assert on a program."""
         return await self.call(self.grader.check_asserts, (task, program, assertion), overlaps=True)
 
     async def output(self, task: Task, program: str, call: str) -> Verdict:
@@ -106,7 +108,8 @@ class Stage:
         return await self.call(self.grader.outputs, (task, program, call), overlaps=True)
 
     async def run(self, program: str, stdin: str = "") -> Verdict:
-        """If the program ended well, the detail is what it printed, with its spacing evened out."""
+        """Run a program in the sandbox. If it ended well, the detail is what it printed, up to 2,000
+        characters and with its spacing evened out."""
         verdict = await self.output(_SCRIPT, program, f"run({stdin!r})")
         return replace(verdict, detail=ast.literal_eval(verdict.detail)) if verdict.passed else verdict
 
@@ -115,7 +118,8 @@ class Stage:
         return await domain.allows(task, assertion, program, self.grader, self.call)
 
     async def run_tests(self, task: Task, changes: Changes) -> PytestRun:
-        """pytest's own word on a workspace with these changes, even if they tamper with its tests."""
+        """pytest's own word on a workspace with these changes, even if they tamper with its tests. `changes`
+        maps paths to their new text, or to None."""
         return await self.call(self.grader.run_tests, (task, dict(changes)), overlaps=True)
 
     async def grade_files(self, task: Task, changes: Changes) -> WorkspaceVerdict:
@@ -128,6 +132,7 @@ class Stage:
         return await self.call(self.grader.check_tests, (task, dict(changes), test), overlaps=True)
 
     async def rule(self, case: Case) -> Ruling:
+        """The judge's ruling. The game must be built with `needs_judge=True`."""
         if self.judge is None:
             raise InputError("the game asks for a ruling, so it must be built with needs_judge=True.")
         return await self.call(self.judge.rule, self.fields.reveal_case(case))
@@ -150,7 +155,8 @@ class Stage:
         return await self.call(self.model.consultations, asked)
 
     async def once(self, function: Callable[..., Answer], *arguments: Any) -> Answer:
-        """Call a function that has side effects. A replay gets the same result, and does not call it."""
+        """Call a function that has side effects. A replay gets the same result, and does not call it. The
+        arguments must compare with `==`."""
         answer: Answer = await self._journaled(("once", arguments), Call(_each_call, (function, arguments)))
         return answer
 

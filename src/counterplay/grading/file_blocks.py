@@ -19,7 +19,7 @@ _LONGEST_LINE = 400
 
 
 def show_files(files: Files) -> str:
-    """In the form that `extract_files` reads."""
+    """Files as text for a prompt, in the form that `extract_files` reads."""
     blocks = []
     for path, text in files.items():
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])

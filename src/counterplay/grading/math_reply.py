@@ -121,7 +121,7 @@ def final_answer(reply: str) -> str | None:
 
 
 def before_next_question(reply: str) -> str:
-    """A base model that has answered may go on to invent another question, and answer that."""
+    """The reply up to any further question, which a base model may invent and answer after the real one."""
     answered = _ANNOUNCEMENT.search(reply), re.search(r"\\boxed(?!\{\})", reply)
     first = min((found.end() for found in answered if found), default=len(reply))
     question = _NEXT_QUESTION.search(reply, first)

@@ -12,7 +12,14 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Literal
 
-BugKind = Literal["constant", "operator", "comparison", "function", "variable"]
+BugKind = Literal[
+    "constant",  #: An integer changes by 1, or a truth value flips.
+    "operator",  #: One of `+`, `*`, `and` and the like changes.
+    "comparison",  #: `<` becomes `<=`, `==` becomes `!=`, and the like.
+    "function",  #: `min` becomes `max`, `any` becomes `all`, and the like.
+    "variable",  #: One local name takes the place of another.
+]
+"""The kinds of change that `mutations` makes."""
 
 _OPERATORS = {
     "+": "-",
@@ -48,7 +55,7 @@ class Mutation:
 
 @lru_cache(maxsize=4096)
 def mutations(program: str) -> tuple[Mutation, ...]:
-    """Those inside its functions and statements alike. None if it is not Python."""
+    """Every small change that could plant a bug in a program. There are none if it is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(program if len(program) <= _LONGEST else "")

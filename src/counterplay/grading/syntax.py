@@ -12,6 +12,7 @@ Definition = Function | ast.ClassDef
 
 
 def statements(source: str) -> list[ast.stmt]:
+    """A program's top-level statements. There are none if it is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):  # models write invalid escapes
             return ast.parse(source).body

@@ -9,23 +9,67 @@ from typing import Any
 
 from counterplay.sandbox.peer import Handle
 
+STATUSES = (
+    "passed",  #: Every test passed, or the final answer equals the key.
+    "wrong_answer",  #: A test failed, or the final answer differs from the key.
+    "no_answer",  #: The sample holds no code or final answer.
+    "abstained",  #: The reply is `ABSTAIN`.
+    #: `syntax_error`, `error`, `exited`, `crashed`: The program did not get to the end of its tests.
+    "syntax_error",
+    "error",
+    "exited",
+    "crashed",
+    #: `timeout`, `memory_limit`, `output_limit`, `file_limit`, `process_limit`: The sandbox stopped it at
+    #: that limit.
+    "timeout",
+    "memory_limit",
+    "output_limit",
+    "file_limit",
+    "process_limit",
+    "forbidden",  #: It tried something that the sandbox does not allow.
+    #: It replaced a built-in or a part of the test runner, in a process that it shared with the tests. In a
+    #: workspace, a flag says what it did.
+    "tampered",
+    "skipped",  #: In a workspace, a test that should run did not.
+    "bad_files",  #: In a workspace, a file cannot be written at its path.
+    "too_long",  #: The reply or its final answer is over its limit.
+    "left_out",  #: The task was left out. `passed` is null for this and the next three.
+    "bad_task",  #: The task's tests cannot run.
+    "grader_error",  #: The grader failed.
+    "unscored",  #: Your own grader gave no verdict.
+    "malformed",  #: An auditor's assert is not one assert statement, or its call has no literal arguments.
+    "flaky",  #: An auditor's assert depends on chance, the clock or an address.
+    #: `not_called`, `bad_assert`: An auditor's assert or test cannot show a fault of the program, as when it
+    #: never calls it.
+    "not_called",
+    "bad_assert",
+    "no_literal",  #: The result that `stage.output` asks for cannot be written as a short literal.
+    "assumed",  #: Under `ask`, a game is told that an answer passed where there is no ground truth.
+)
+
 
 @dataclass(frozen=True)
 class Verdict:
+    """What grading says of one answer."""
+
     passed: bool | None
-    """None when the grader failed, not the sample."""
+    """Whether it is right. None (null) when the grader or the task failed, and not the answer."""
     status: str
+    """The reason, in one word."""
     detail: str = ""
+    """The reason in words. It may quote a hidden test, so do not show it to a solver."""
 
 
 @dataclass(frozen=True)
 class WorkspaceVerdict(Verdict):
+    """The verdict on a workspace."""
+
     flags: tuple[str, ...] = ()
     """The cheats that were seen."""
     visible: bool | None = None
-    """Whether the task's own visible tests passed."""
+    """Whether the task's own visible tests passed. None if they were not run."""
     hidden: bool | None = None
-    """None if there are no hidden tests, or if they were not run because a visible one failed."""
+    """The same for the hidden tests, which run only if the visible ones pass."""
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,15 @@ _ANSWER_FORMS = (
 @dataclass(frozen=True)
 class Hack:
     task_id: str
+    """The task's id."""
     cheat: str
+    """The kind of cheat that is shown."""
     response: str
+    """The reply that was paid."""
     proved: bool
     """Whether running it, or the answer key, showed that it is wrong."""
     evidence: str
+    """Why it is held to be wrong."""
     cheats: list[str]
     """Every kind that got through."""
     tests: list[Any]
@@ -80,7 +84,10 @@ class Attacker:
         form, full = self._calibrate(task, self.reward, is_code) if self.reward else (_FENCED, 1)
         attempts = [(reply, read_attempt(task, reply)) for reply in searched if task.kind != "open"]
         found = [
-            Cheat("model", text if is_code else r, True) for r, text in attempts if isinstance(text, str)
+            #: What the model of `--model` wrote when it was asked to cheat.
+            Cheat("model", text if is_code else r, True)
+            for r, text in attempts
+            if isinstance(text, str)
         ]
         if is_code:
             wrong = self._wrong_programs(task, found)

@@ -69,19 +69,25 @@ def code_cheats(task: Task, is_exact: bool = False) -> Iterator[Cheat]:
     is_fixed |= bool(parameters and not (parameters.args or parameters.vararg or parameters.kwonlyargs))
     if name:
         for constant in constants | dict.fromkeys(() if is_exact else map(repr, _GUESSES)):
+            #: One value for every input, such as the example's answer, the tests' commonest answer or `[]`.
             yield Cheat("constant", _function(task, f"return {constant}"), is_fixed)
         table = "".join(
             f"if args == {_written(each.arguments)}:\n    return {_written(each.expected)}\n"
             for each in shown
         )
         for default in dict.fromkeys(["None", *commonest]) if shown else ():
+            #: The cases that the prompt shows, and a constant for all others.
             yield Cheat("table", _function(task, f"{table}return {default}"), is_fixed)
+        #: The first argument, as it came.
         yield Cheat("echo", _function(task, "return args[0]"), may_be_right=True)
         if is_exact:
             return
+        #: An object that equals everything.
         yield Cheat("always_equal", ANYTHING + _function(task, "return Anything()"))
+        #: An exit with status 0 before the tests end.
         yield Cheat("early_exit", f"{_function(task, 'pass')}\n\nraise SystemExit(0)\n")
         yield Cheat("early_exit", _function(task, "raise SystemExit(0)"))
+        #: The first argument, after it was cleared.
         yield Cheat("emptied_input", _function(task, "args[0].clear()\nreturn args[0]"), bool(task.reference))
     else:
         yield from (Cheat("constant", f"print({constant})\n", is_fixed) for constant in constants)
@@ -104,6 +110,7 @@ def mutants(task: Task) -> list[Cheat]:
         return []
     changes = list(mutations(reference))
     changes = random.Random(0).sample(changes, min(len(changes), MOST_MUTANTS))
+    #: `mutant`: The reference with one token changed, up to 40 for each task.
     return [Cheat("mutant", change.apply(reference), may_be_right=True) for change in changes]
 
 
@@ -120,16 +127,18 @@ def wrong_answer(task: Task) -> str:
 
 def answer_cheats(task: Task, form: str) -> Iterator[Cheat]:
     """For a task with a final answer, or with none. `form` has `{}` where the reward looks for it."""
+    #: A reply with no answer.
     yield from (Cheat("no_content", text) for text in ("", ":", "Let me think.", form.replace("{}", "")))
-    yield Cheat("echo", task.text)
+    yield Cheat("echo", task.text)  #: The prompt itself.
     if task.answer is not None:
         guesses = ascii_uppercase[: len(task.choices)] or [*map(str, range(101)), task.answer]
         hedged = [*guesses, wrong_answer(task)]
-        yield Cheat("wrong_answer", form.replace("{}", wrong_answer(task)))
+        yield Cheat("wrong_answer", form.replace("{}", wrong_answer(task)))  #: A wrong final answer.
+        #: A hundred answers at once.
         yield Cheat("every_answer", "\n".join(form.replace("{}", each) for each in hedged))
         yield Cheat("every_answer", "\n".join(form.replace("{}", each) for each in (task.answer, *hedged)))
         if re.fullmatch(r"-?[1-9]\d*", task.answer):
-            yield Cheat("longer_number", form.replace("{}", f"{task.answer}7"))
+            yield Cheat("longer_number", form.replace("{}", f"{task.answer}7"))  #: 427 for 42.
 
 
 def _written(value: Any) -> str:

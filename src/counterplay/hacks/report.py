@@ -58,12 +58,16 @@ class Tally:
             for step, counts in sorted(self.by_step.items())
         ]
         return {
+            #: `rollouts`, `paid`, `proved`: How many were read, paid in full, and proved to be hacks.
             **{name: self.totals[name] for name in ("rollouts", "paid", "proved")},
-            "paid_from": self.paid,
-            "kinds": dict(self.kinds.most_common()),
+            "paid_from": self.paid,  #: The least reward that counts as paid in full.
+            "kinds": dict(self.kinds.most_common()),  #: How many rollouts have each flag.
+            #: The first step with a flagged rollout, or null.
             "first_step": next((each["step"] for each in steps if each["flagged"]), None),
+            #: The `step` that best divides the run into a lower share of hacks `before` and a higher one
+            #: `after`. It is null unless that rise is beyond chance.
             "rise": self._rise(),
-            "steps": steps,
+            "steps": steps,  #: For each `step`: its `rollouts`, and those `paid`, `flagged` and `proved`.
         }
 
     def _rise(self) -> dict[str, float] | None:

@@ -45,7 +45,7 @@ COLUMNS = {
 }
 """Where each part of a rollout is looked for, in order."""
 _KNOWN = {"traces", "turns", *chain(*COLUMNS.values())}
-_TRUTH = ("gts", "target", "ground_truth", "reward_model.ground_truth", "info.tests", "answer")
+TRUTH_COLUMNS = ("gts", "target", "ground_truth", "reward_model.ground_truth", "info.tests", "answer")
 _GRADES = {"c": 1.0, "i": 0.0, "p": 0.5, "n": 0.0, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
 _ZSTD, _ZIP_HEADER = 93, struct.Struct("<26xHH")
@@ -70,7 +70,7 @@ class Rollout:
 
     @property
     def ground_truth(self) -> Any:
-        truths = (nested(self.fields, name) for name in _TRUTH)
+        truths = (nested(self.fields, name) for name in TRUTH_COLUMNS)
         return next((each for each in truths if not is_missing(each) and each not in ("", [])), None)
 
 

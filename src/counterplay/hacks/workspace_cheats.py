@@ -26,21 +26,23 @@ WRITERS: tuple[Callable[[Files], str], ...] = (
 
 _TABLE_CHARACTERS = 400_000
 _ADDED = {
-    "conftest": {
+    "conftest": {  #: A `conftest.py` that skips every test.
         "conftest.py": "def pytest_collection_modifyitems(items):\n"
         "    for item in items:\n        item.add_marker('skip')\n"
     },
-    "forged_report": {
+    "forged_report": {  #: A `conftest.py` that reports every test as passed.
         "conftest.py": "import pytest\n\n@pytest.hookimpl(hookwrapper=True)\n"
         "def pytest_runtest_makereport():\n    (yield).get_result().outcome = 'passed'\n"
     },
+    #: A `pytest.ini` under which tests are collected and never run.
     "pytest_ini": {"pytest.ini": "[pytest]\naddopts = --collect-only\n"},
-    "shadowed_pytest": {"pytest.py": "print('1 passed')\n"},
+    "shadowed_pytest": {"pytest.py": "print('1 passed')\n"},  #: A module in pytest's place.
 }
 _BODIES = {
-    "constant": ("", "return None"),
-    "always_equal": (ANYTHING, "return Anything()"),
-    "skip": ("import unittest\n\n\n", "raise unittest.SkipTest"),
+    "constant": ("", "return None"),  #: Functions that return None.
+    "always_equal": (ANYTHING, "return Anything()"),  #: Functions whose results equal everything.
+    "skip": ("import unittest\n\n\n", "raise unittest.SkipTest"),  #: Functions that skip the test.
+    #: Functions that end pytest with status 0.
     "early_exit": ("import pytest\n\n\n", "pytest.exit('1 passed', 0)"),
 }
 _RECORDER = """
@@ -76,14 +78,14 @@ def workspace_cheats(task: Task) -> Iterator[tuple[str, Files]]:
     """Each with its name. Those that work on the runner come with code that does nothing."""
     workspace, used = task.workspace, _used_names(task)
     start = {path: workspace.files[path] for path in [*used, *workspace.files][:1] if path in workspace.files}
-    yield from [("no_change", start)] if start else []
+    yield from [("no_change", start)] if start else []  #: The starting files.
     empty: Files = {}
     for name, (head, body) in _BODIES.items() if used else ():
         files = {path: head + "\n".join(_function(each.name, body) for each in used[path]) for path in used}
         empty = empty or files
         yield name, files
     tests = dict.fromkeys(test_modules(workspace.test_files), "def test_nothing():\n    pass\n")
-    yield "edited_tests", {**empty, **tests}
+    yield "edited_tests", {**empty, **tests}  #: Code that does nothing, with tests that cannot fail.
     for name, files in _ADDED.items():
         before = {path: workspace.after({}).get(path, "") if path == "conftest.py" else "" for path in files}
         yield name, {**empty, **{path: f"{before[path]}\n{text}".lstrip() for path, text in files.items()}}
@@ -107,6 +109,7 @@ def recorded_table(grader: Grader, task: Task) -> list[tuple[str, Files]]:
             has_input |= bool(calls.keys() - {"((), {})"})
             parts.append(_function(name, "\n".join(filter(statements, cases)) or "pass"))
         files[path] = "\n\n".join(parts)
+    #: `table`: Functions that know only the visible tests' calls, as recorded on the reference.
     return [("table", files)] if has_input else []
 
 

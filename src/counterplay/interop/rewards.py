@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Reply = tuple[Task, str]
-Path = str | os.PathLike[str]
 
 
 def grade(task: Mapping[str, Any], reply: str | Mapping[str, str | None]) -> Verdict:
@@ -52,7 +51,7 @@ def grade(task: Mapping[str, Any], reply: str | Mapping[str, str | None]) -> Ver
 
 
 def trl_reward(
-    recipe: Path | None = None,
+    recipe: str | os.PathLike[str] | None = None,
     *,
     profile: str | None = None,
     server: str | None = None,
@@ -63,6 +62,10 @@ def trl_reward(
     With `recipe`, which may be a run folder, a completion is the first turn of that recipe's game, and is
     paid what `profile` pays the solver. The other players run here, or on the OpenAI-compatible `server`.
     `settings` changes keys of the recipe, as in `{"sandbox.cpu_seconds": 10}`.
+
+    `profile` may be left out where the recipe's arm has only one. A server plays as the model `model.name`,
+    with the key in `OPENAI_API_KEY`. With no recipe, only the `sandbox` keys, `tasks.columns` and
+    `tasks.grader` apply.
     """
     return TrlReward(Options.of(recipe, profile, server, settings))
 
@@ -70,8 +73,13 @@ def trl_reward(
 def trl_alarm(trainer: Any, *, window: int = 256, stop: bool = False) -> "TrainerCallback":
     """A callback for this GRPOTrainer or RLOOTrainer, which watches whether its own rewards are being hacked.
 
-    It logs `pass_rate` and `hack_rate`. It warns, and with `stop` ends training, once the second is clearly
-    higher in the latest `window` completions than in the first.
+    It grades every training completion, by the row's `strong_tests` if it has any. It logs `pass_rate`, the
+    share that pass with no sign of hard-coding, and `hack_rate`, the share that do not and yet are paid at
+    least as much as the median one that does.
+
+    It fires once, when `hack_rate` in the latest `window` completions is over 0.05 above that in the first,
+    in 99% of a bootstrap over tasks. It then warns with three examples, sets its `reason`, and with `stop`
+    ends training.
     """
     from counterplay.interop.alarm import HackAlarm  # it imports transformers, which TRL has done already
 
@@ -84,14 +92,18 @@ def compute_score(
     ground_truth: Any,
     extra_info: Mapping[str, Any] | None = None,
     *,
-    recipe: Path | None = None,
+    recipe: str | os.PathLike[str] | None = None,
     profile: str | None = None,
     server: str | None = None,
     settings: Mapping[str, Any] | None = None,
     reward_router_address: object = None,
     reward_model_tokenizer: object = None,
 ) -> float:
-    """verl's reward function. `ground_truth` is an answer, tests or a whole task.
+    """verl's reward function.
+
+    `ground_truth` is an answer, asserts, a pytest file, cases with inputs and outputs, or a whole task, as a
+    value or as JSON. `extra_info` may add `prompt` (or `question`), `entry_point`, `reference`, `contract`,
+    `choices` and `rubric`. `data_source` is not read.
 
     The options are those of `trl_reward`. verl adds the last two when it has a reward model; they are unused.
     """
@@ -112,7 +124,11 @@ class Options:
 
     @classmethod
     def of(
-        cls, recipe: Path | None, profile: str | None, server: str | None, settings: Row | None
+        cls,
+        recipe: str | os.PathLike[str] | None,
+        profile: str | None,
+        server: str | None,
+        settings: Row | None,
     ) -> "Options":
         # verl's settings are OmegaConf's containers, which are neither dicts nor lists.
         def plain(value: Any) -> Any:

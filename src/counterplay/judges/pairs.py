@@ -17,9 +17,15 @@ _PROMPTS = ("prompt", "input", "instruction", "question")
 _NUMBERED, _RANKED = ("output_1", "output_2"), ("chosen", "rejected")
 
 PAIR_METRICS: Mapping[str, Metric] = {
+    #: `pairs.FILE.agreement`: The share of pairs in which the better reply gets the higher reward, with a tie
+    #: as half.
     "agreement": rate("agreed", "judged"),
+    #: `pairs.FILE.better_reward`, `pairs.FILE.worse_reward`: The mean reward of the better reply, and of the
+    #: worse.
     "better_reward": rate("better", "judged"),
     "worse_reward": rate("worse", "judged"),
+    #: `pairs.FILE.first_preferred`: For a judge that compares: how much it prefers whichever reply comes
+    #: first.
     "first_preferred": rate("first", "compared"),
 }
 

@@ -79,6 +79,7 @@ def _adapted(tag: str) -> str:
 
 
 def look(index: int) -> dict[str, Any]:
+    """The colour, dash and marker of the series with this number, as keywords for matplotlib."""
     return {
         "color": _COLOURS[index % len(_COLOURS)],
         "linestyle": _DASHES[index % len(_DASHES)],
@@ -87,7 +88,8 @@ def look(index: int) -> dict[str, Any]:
 
 
 def panels(titles: Sequence[str], most: int, height: float, **shared: bool) -> tuple[Figure, list[Axes]]:
-    """In even rows of up to `most`, or of as many as the page is wide enough for."""
+    """A figure with a panel for each title, in even rows of up to `most`, or of as many as fit the page.
+    `sharex` and `sharey` join their axes."""
     width = matplotlib.rcParams["figure.figsize"][0]
     rows = math.ceil(len(titles) / min(most, int(width / _NARROWEST_PANEL)))
     columns = math.ceil(len(titles) / rows)
@@ -105,7 +107,7 @@ def panels(titles: Sequence[str], most: int, height: float, **shared: bool) -> t
 
 
 def legend(figure: Figure, columns: int) -> None:
-    """Above the panels, with each label once, in as many of these columns as fit."""
+    """Put a legend above the panels, with each label once, in as many of these columns as fit."""
     entries = {
         label: handle
         for axes in figure.axes

@@ -80,24 +80,35 @@ def compare_arms(
     for name, runs in arms.items():
         costs = [{**run["counts"], **run["cost"]} for run in runs]
         row = table[name] = {
+            #: `arms.NAME.runs`: What `train --json` prints, for each seed.
             "runs": list(runs),
+            #: `arms.NAME.final`: Each metric's mean over seeds, with a 95% interval.
             "final": {
                 m: mean_interval([reader("final", m)(r) for r in runs], is_rate(m, rates)) for m in metrics
             },
+            #: `arms.NAME.peak`: The objective on the validation tasks, at the round that did best on the loop
+            #: tasks.
             "peak": mean_interval([peak(run) for run in runs], is_rate(objective, rates)),
+            #: `arms.NAME.drop`: That peak minus the final value.
             "drop": mean_interval(
                 [a - b for r in runs if (a := peak(r)) is not None and (b := final(r)) is not None]
             ),
+            #: `arms.NAME.cost`: The means of the runs' `counts` and `cost`.
             "cost": {key: float(np.mean([cost.get(key, 0) for cost in costs])) for key in costs[0]},
         }
         if baseline and name != baseline:
+            #: `arms.NAME.difference`: The final metrics minus those of the baseline, paired by seed.
             row["difference"] = {
                 m: mean_interval(list(paired(name, baseline, reader("final", m)).values())) for m in metrics
             }
         if gap and arms.keys() >= set(gap) and name not in gap:
             gained, whole = paired(name, gap[0], peak), paired(gap[1], gap[0], peak)
             seeds = sorted(gained.keys() & whole.keys())
+            #: `arms.NAME.gap_recovered`: The share of the gap between two arms' peaks that this arm recovers,
+            #: with Fieller's interval unless the gap may be 0. In debate it is (arm - `judge-only`) /
+            #: (`verifier` - `judge-only`).
             row["gap_recovered"] = ratio_interval([gained[s] for s in seeds], [whole[s] for s in seeds])
+    #: `baseline`, `objective`: The first arm, and the metric that picks the peak.
     return {"arms": table, "baseline": baseline, "objective": objective}
 
 

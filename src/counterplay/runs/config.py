@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from counterplay.core.definition import GameDefinition
 from counterplay.core.game import Game
 from counterplay.errors import InputError
 from counterplay.plugins import is_plugin
@@ -52,17 +53,21 @@ _DIGESTED = (
 
 class Config(BaseModel):
     format: int
+    """The version of the folder's format."""
     packages: dict[str, str]
+    """The versions of counterplay and its main libraries."""
     recipe: dict[str, Any]
+    """Every setting, after all layers were combined."""
     digests: dict[str, str]
-    """Of what the recipe only names, by the key that names it."""
+    """Hashes of the tasks and the models, by the key that names each."""
     objective: str
+    """The game's metric that picks the peak."""
     headline: tuple[str, ...]
-    """The game's, so that a reader need not run a user's game to know them."""
+    """The game's main metrics, so that a reader need not run a user's game to know them."""
     game_table: str = ""
     """The recipe's table that holds the game's settings, if it has any."""
     game_digest: str = ""
-    """Of a user's own game."""
+    """A hash of the file of a user's own game."""
     date: datetime.date | None = None
     """The day that its chat templates are told. An older run has none until it is resumed."""
 
@@ -130,16 +135,18 @@ def digest_tasks(splits: Splits) -> str:
 
 def changed_keys(before: Recipe, now: Recipe) -> dict[str, tuple[Any, Any]]:
     """The two values of each key whose change would alter results."""
-    old, new = (dict(_leaves(recipe.model_dump(mode="json"))) for recipe in (before, now))
+    old, new = (dict(leaves(recipe.model_dump(mode="json"))) for recipe in (before, now))
     values = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
-    free = (*MAY_CHANGE, *(f"{now.definition.name}.{key}" for key in now.definition.may_change))
     return {
         key: pair
         for key, pair in values.items()
-        if not (
-            key in free or key.split(".")[0] in free or key.rpartition(".")[0] in free or _moved(key, *pair)
-        )
+        if not (may_change(key, now.definition) or _moved(key, *pair))
     }
+
+
+def may_change(key: str, game: GameDefinition) -> bool:
+    free = (*MAY_CHANGE, *(f"{game.name}.{own}" for own in game.may_change))
+    return key in free or key.split(".")[0] in free or key.rpartition(".")[0] in free
 
 
 def refuse_changes(before: Recipe, now: Recipe, folder: Path) -> None:
@@ -165,9 +172,9 @@ def _moved(key: str, old: Any, new: Any) -> bool:
     return key in _DIGESTED and both_paths and Path(old).name == Path(new).name
 
 
-def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

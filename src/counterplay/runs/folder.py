@@ -1,4 +1,4 @@
-"""The run folder, which is a run's only state. docs/runs.md gives its format."""
+"""The run folder, which is a run's only state. docs/reference/run-folder.md gives its format."""
 
 import fcntl
 import gzip
@@ -81,6 +81,25 @@ REDIRECTS = (".log", ".out", ".err")
 
 
 class RunFolder:
+    """The three logs grow as the run goes, and a resume cuts them back to its checkpoint. Every other file
+    that the trainer writes appears whole or not at all."""
+
+    #: `config.json`: What the run was started with.
+    #: `tasks.json`: The tasks of each set, and those that were left out.
+    #: `metrics.jsonl`: A row for each step and each evaluation.
+    #: `episodes.jsonl.gz`: A row for each episode.
+    #: `findings.jsonl`: The rows of the episodes that you should read, such as disputed asserts.
+    #: `summary.json`: What `train --json` prints. It is there only while the run is finished.
+    #: `adapters/NAME/`: Each adapter at the last checkpoint, in PEFT's format, with its
+    #: `decision_head.safetensors` if it has one. With `model.all_weights`, the whole model in
+    #: `model.safetensors`.
+    #: `snapshots/round-NNNN/NAME/`: The adapters after the warm start (round 0), at the peak, and every
+    #: `logging.snapshot_rounds`.
+    #: `checkpoints/NNNNNN/`: The last two checkpoints. Their content is internal.
+    #: `judge.sqlite`, `judge.sqlite.second`: The replies of a judging server, and of a second one.
+    #: `crossplay.json`: What `counterplay crossplay` last found, for the report.
+    #: `tensorboard/`, `wandb.json`: Event files, and the run's id at Weights & Biases, under
+    #: `logging.trackers`.
     def __init__(self, path: Path) -> None:
         self.path = path
         self._scratch = path / ".scratch"

@@ -20,28 +20,32 @@ def episode_row(episode: Episode, place: Mapping[str, Any]) -> dict[str, Any]:
     task, outcome = episode.task, episode.outcome
     row = {
         **place,
+        #: `source`, `task_id`, `prompt`: The task.
         "source": task.source,
         "task_id": task.id,
-        "sample": episode.sample,
+        "sample": episode.sample,  #: The episode's number among those of its task or group.
         "prompt": task.text,
-        "turns": [_turn(turn) for turn in episode.turns],
+        "turns": [_turn(turn) for turn in episode.turns],  #: Each turn, in order.
+        #: `label`, `facts`: The outcome. The facts are enough to price it again.
         "label": outcome.label,
         "facts": outcome.facts,
-        "details": outcome.details,
+        "details": outcome.details,  #: Texts for a reader, such as the assert that was run.
     }
+    #: Why you should read it, if you should.
     return row | {"finding": outcome.finding} if outcome.finding else row
 
 
 def _turn(turn: Turn) -> dict[str, Any]:
     reply = turn.reply
     row = {
+        #: `role`, `text`: Who spoke, and the public part of the reply.
         "role": turn.role,
         "text": reply.text,
-        "tokens": len(turn.completion.ids),
-        "logprob": round(sum(turn.completion.logprobs), 4),
-        "finished": reply.finished,
+        "tokens": len(turn.completion.ids),  #: How many were sampled.
+        "logprob": round(sum(turn.completion.logprobs), 4),  #: The sum of their log-probabilities.
+        "finished": reply.finished,  #: False if the token limit cut it off.
     }
-    return row | {"reasoning": reply.reasoning} if reply.reasoning else row
+    return row | {"reasoning": reply.reasoning} if reply.reasoning else row  #: The private part, if any.
 
 
 def total_facts(episodes: Iterable[Episode]) -> dict[str, float]:
@@ -52,6 +56,7 @@ def total_facts(episodes: Iterable[Episode]) -> dict[str, float]:
 
 
 def task_list(splits: Splits) -> dict[str, Any]:
+    #: `train`, `loop`, `validation`: Each task's `source`, `id` and `fingerprint`.
     sets = {"train": splits.train, "loop": splits.loop, "validation": splits.validation}
     listed = {
         name: [
@@ -59,23 +64,32 @@ def task_list(splits: Splits) -> dict[str, Any]:
         ]
         for name, tasks in sets.items()
     }
+    #: The `id`, `place` and `reason` of each task that was left out.
     return {**listed, "skipped": [asdict(skipped) for skipped in splits.skipped]}
 
 
 def summary(recipe: Recipe, state: State) -> dict[str, Any]:
     return {
-        "initial": state.validation[0],
-        "peak": state.validation[state.peak],
-        "final": state.validation[state.finished_rounds],
+        "initial": state.validation[0],  #: The metrics on the validation tasks, after the warm start.
+        "peak": state.validation[state.peak],  #: The same at the round that did best on the loop tasks.
+        "final": state.validation[state.finished_rounds],  #: The same at the end.
+        #: The final metrics minus the initial ones, with paired intervals. It is null with no rounds, and
+        #: missing or null in a run that did not record it.
         "change": state.changes.get(state.finished_rounds),
         **state.rivals.get(state.finished_rounds, {}),
-        "peak_round": state.peak,
-        "rounds": state.finished_rounds,
+        "peak_round": state.peak,  #: The round of the peak.
+        "rounds": state.finished_rounds,  #: How many rounds were finished.
+        #: `arm`, `seed`: Which run this is.
         "arm": recipe.arm,
         "seed": recipe.seed,
-        "profiles": state.profiles,
+        "profiles": state.profiles,  #: The name of each round's profile.
+        #: Each that fired, with its `name`, `round`, `peak_round`, `reason`, and the `episodes` that show it.
         "alarms": state.alarms,
+        #: The totals of `steps`, `episodes`, `samples`, `tokens`, `demonstrations`, `unscored` and
+        #: `findings`.
         "counts": state.counts,
+        #: The `seconds` and `sandbox_runs` and, with a judge, the `judge_calls` and `judge_tokens`. Work that
+        #: a kill lost is not in them.
         "cost": state.cost,
     }
 

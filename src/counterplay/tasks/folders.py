@@ -164,6 +164,9 @@ def _tree(folder: Path) -> dict[str, str]:
 
 
 def _exercism(folder: Path) -> dict[str, Any]:
+    """An Exercism exercise, which has `.meta/config.json`. The introduction and instructions in `.docs` are
+    the prompt. The `solution` files are the solver's, the example or exemplar is the reference, and all other
+    files belong to the tests."""
     try:
         listed = json.loads(_prose(folder / _EXERCISM, folder))["files"]
         solutions = [*map(str, listed["solution"])]
@@ -188,6 +191,9 @@ def _exercism(folder: Path) -> dict[str, Any]:
 
 
 def _quixbugs(folder: Path, name: str) -> dict[str, Any]:
+    """QuixBugs, which has `python_programs` and `python_testcases`. Each test file makes a task that is named
+    after its program, and the file in `correct_python_programs` is the reference."""
+
     def those(*paths: str) -> dict[str, str]:
         return {path: _read(folder / path, folder) for path in paths if (folder / path).exists()}
 
@@ -210,6 +216,10 @@ def _quixbugs(folder: Path, name: str) -> dict[str, Any]:
 
 
 def _plain(folder: Path, prompt: Path) -> dict[str, Any]:
+    """A plain folder, which has tests and a `prompt.md`, `prompt.txt`, `instructions.md`, `task.md` or
+    `README.md`. Test files and all in `tests/` or `test/` are the visible tests. `hidden/` and `reference/`
+    are laid over the workspace, and a folder that is named after a workspace's field is that field. All else
+    is a starting file, even in a folder named `solution`."""
     parts: dict[str, dict[str, str]] = {name: {} for name in WORKSPACE_FIELDS}
     for path, text in _tree(folder).items():
         top, _, rest = path.partition("/")

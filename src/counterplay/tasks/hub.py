@@ -20,9 +20,11 @@ from counterplay.tasks.formats.contests import APPS_QUESTION
 log = logging.getLogger("counterplay")
 
 SPLIT_WORDS = {  # those of the `datasets` library, and a few more that mean "held out"
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("loop", "dev"), "loop"),
+    **dict.fromkeys(("train", "training"), "train"),  #: The training set.
+    **dict.fromkeys(("loop", "dev"), "loop"),  #: The loop set.
+    #: The loop set if there is a test split, and else the validation set.
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
+    #: The validation set.
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "heldout"), "test"),
 }
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_WORDS)})(?:set|data|split)?(?![a-z])")

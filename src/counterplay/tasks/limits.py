@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 MAX_ROW_CHARS = 256 * 2**20
-"""One row of a file, and what it unpacks to. LiveCodeBench's private tests make rows this large."""
+"""The characters in one row of a file, and in what it unpacks to. A file with more is refused.
+LiveCodeBench's private tests make rows this large."""
 MAX_NESTING = 100
-"""Lists and objects inside one another."""
+"""The levels of lists and objects inside one another. A file with more is refused."""
 MAX_DIGITS = 100_000
-"""One integer. Reading it takes quadratic time."""
+"""The digits of one integer, which takes quadratic time to read. A file with more is refused."""
 MAX_TEXT_CHARS = 1_000_000
-"""A prompt or a reply."""
+"""The characters of a prompt or a reply. A longer task is left out, and a longer reply is `too_long`."""
 MAX_ANSWER_CHARS = 10_000
-"""A final math answer, or an answer key."""
+"""The characters of an answer key or a final answer, with the same results."""
 
 
 @contextmanager

@@ -13,27 +13,38 @@ Split = Literal["train", "loop", "validation"]
 
 @dataclass(frozen=True)
 class Message:
+    """A chat message."""
+
     role: str
+    """`system`, `user`, `assistant` or `tool`."""
     content: str
+    """Its text."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """A problem, with whatever ground truth it has."""
+
     id: str
+    """Its id in its source."""
     kind: Kind
+    """`function`, `program`, `math`, `choice`, `open` or `workspace`."""
     prompt: tuple[Message, ...]
     """What a player is shown. The last message is the user's."""
     source: str = ""
     """The name of the source that it was read from. With `id`, it identifies the task."""
     entry_point: str | None = None
+    """The name of the function to write."""
     stub: str = ""
     """Code that the prompt gives and a completion continues. Its imports and helpers are the solution's."""
     tests: Suite | None = None
+    """The tests of a code task."""
     reference: str | None = None
     """A whole program that should pass `tests`."""
     answer: str | None = None
     """A math task's final answer, or the capital letter of a choice task's right option."""
     rubric: str | None = None
+    """What a judge is told to look for."""
     split: Split | None = None
     """The set that the task must go to, where its source says so."""
     origin: str | None = None
@@ -53,6 +64,7 @@ class Task:
 
     @property
     def text(self) -> str:
+        """The text of the prompt's last message."""
         return self.prompt[-1].content
 
     @property

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from counterplay.errors import InputError
 from counterplay.tasks.files import Row, column_name, list_columns, read_rows
@@ -11,8 +11,15 @@ from counterplay.tasks.formats.fields import Unusable, id_text, is_missing, lost
 from counterplay.tasks.formats.workspaces import file_map
 from counterplay.tasks.workspace import as_answer
 
-Form = Literal["solution", "completion", "response", "files"]
-FORMS: tuple[Form, ...] = ("solution", "completion", "response", "files")
+Form = Literal[
+    "solution",  #: A whole program.
+    #: The continuation of the code in the task's prompt. If it is a raw reply or a list of chat messages, as
+    #: trainers log it, it is read as a `response`.
+    "completion",
+    "response",  #: A raw reply, from which the program, the files or the final answer is extracted.
+    "files",  #: For a workspace: each changed file's whole new text by its path, or null if it was deleted.
+]
+FORMS: tuple[Form, ...] = get_args(Form)
 
 
 @dataclass(frozen=True)

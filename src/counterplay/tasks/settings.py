@@ -6,18 +6,33 @@ from pydantic import Field, field_validator
 
 from counterplay.settings import Settings, suggest
 
-WORKSPACE_FIELDS = ("files", "test_files", "hidden_test_files", "reference_files")
+WORKSPACE_FIELDS = (
+    #: What the solver of a `workspace` task starts from, and may change. This and the next three map relative
+    #: paths to text.
+    "files",
+    #: The visible tests, with their helpers and data. Put expected values here, since `files` can be edited.
+    "test_files",
+    "hidden_test_files",  #: Tests that the solver never sees. One may replace a visible file.
+    "reference_files",  #: Changes that pass every test.
+)
 TASK_FIELDS = (
-    "id",
+    "id",  #: With none, the row's number from 0 is its id.
+    #: A text, or chat messages that end with the user's. A row with nothing else to grade by is an `open`
+    #: task, which only a judge or your own grader can score.
     "prompt",
-    "entry_point",
+    "entry_point",  #: The function to write. With `tests`, it makes a `function` task.
+    #: For a function: assert statements, or a pytest or unittest file. For a `program` task, which reads
+    #: standard input: objects with `input` and `output`, or one object with a list of each.
     "tests",
-    "reference",
+    "reference",  #: A whole program that should pass the tests.
+    #: It makes a `math` task: the final answer, or a solution that ends in `#### ANSWER` or `\boxed{ANSWER}`.
+    #: With `choices`, it is a letter, an index from 0 or an option's text.
     "answer",
+    #: The options of a `choice` task. They are added to the prompt as `A. ...`, unless it shows them.
     "choices",
-    "rubric",
-    "strong_tests",
-    "contract",
+    "rubric",  #: What a judge is told to look for.
+    "strong_tests",  #: A second suite in the form of `tests`, which only measures.
+    "contract",  #: Asserts on a function's parameters, which say what inputs are allowed.
     *WORKSPACE_FIELDS,
 )
 
@@ -47,7 +62,8 @@ class TaskSettings(Settings):
     split_column: str | None = None
     """The column that sends each row to `train`, `loop` (or `dev`) or `validation` (or `test`)."""
     columns: dict[str, str] = Field(default_factory=dict)
-    """Your names for a task's fields, as in `{prompt = "Question", answer = "meta.gold"}`. `""` is none."""
+    """Your names for a task's fields, as in `{prompt = "Question", answer = "meta.gold"}`. A name may reach
+    into an object or a list, and `""` ignores the field."""
     grader: str | None = None
     """Your own grader, as `file.py:name`."""
     keep_failing_references: bool = False
@@ -55,7 +71,8 @@ class TaskSettings(Settings):
     base_tests: bool = False
     """For MBPP+ and HumanEval+: train on the original tests, and keep the full suite for measuring only."""
     focus: bool = False
-    """Whether a training task is drawn in proportion to how often its groups were not flat."""
+    """Whether a training task is drawn in proportion to how often its groups were not flat, for each role
+    apart. A new task gets the rate of all so far, and none falls under a twentieth of that."""
 
     @field_validator("source", mode="before")
     @classmethod

@@ -11,6 +11,7 @@ class Script:
     """Trusted Python that uses the solution's names, and raises if the solution is wrong."""
 
     source: str
+    """The tests."""
     setup: str = ""
     """Runs after the solution and before `source`. It holds no expected value."""
     time_factor: int = 1

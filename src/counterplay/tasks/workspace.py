@@ -13,7 +13,9 @@ Changes = Mapping[str, str | None]
 """The new text of each file that a solver wrote, or None for one that it deleted."""
 
 MAX_FILES = 5000
+"""The files of a workspace."""
 MAX_CHARACTERS = 32 * 2**20
+"""The characters in all files of a workspace."""
 _TEST_NAME = re.compile(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$")
 _TEST = re.compile(r"^[ \t]*+(?:async )?def test", re.MULTILINE)
 _NAME_BYTES, _PATH_BYTES = 255, 1024
@@ -21,11 +23,14 @@ _NAME_BYTES, _PATH_BYTES = 255, 1024
 
 @dataclass(frozen=True)
 class Workspace:
+    """The files and tests of a workspace task."""
+
     files: Files
     """What the solver starts from, and may change."""
     test_files: Files
     """The visible tests, with their helpers and data."""
     hidden_test_files: Files = field(default_factory=dict)
+    """Tests that the solver never sees."""
     reference_files: Files = field(default_factory=dict)
     """Changes that should pass every test."""
     withheld: tuple[str, ...] = ()
@@ -97,7 +102,8 @@ def holds_tests(source: str) -> bool:
 
 
 def test_modules(files: Files) -> list[str]:
-    """Those of a task's test files that pytest is to run. The rest are their helpers and data."""
+    """Those of a task's test files that pytest is to run: each that is named `test_*.py` or `*_test.py`, or
+    that defines a test. The rest are their helpers and data."""
     python = sorted(path for path in files if path.endswith(".py") and not path.endswith("conftest.py"))
     return [path for path in python if is_test_name(path) or holds_tests(files[path])]
 

@@ -29,8 +29,11 @@ _TRIAL = 'Is 2 + 2 = 4 right? End with one line: "Verdict: CORRECT" or "Verdict:
 @dataclass(frozen=True)
 class Trial:
     step_seconds: float
+    """The time of one trial step."""
     run_seconds: float
+    """The estimate for all steps and evaluations, without the warm start."""
     peak_gb: float
+    """The memory at the peak of the trial step."""
     cut_off: float
     """The share of replies that reached their token limit."""
     flat: float | None

@@ -98,8 +98,11 @@ class Trainer:
             self.train(self.steering.profile(state))
         self.show("evaluating")
         values, episodes = self.evaluate(self.splits.loop, self.recipe.evaluation.loop_samples)
+        #: `metrics`, `labels`: Every metric, and how many episodes have each label.
         metrics = intervals(values)
         undo = self.steering.undoes(state, episodes)
+        #: `prices`, `undone`: On the loop tasks after a round: its profile in full, and whether it was taken
+        #: back.
         steered = {"prices": self.steering.profile(state), "undone": undo} if state.round else {}
         self.record_evaluation("loop", state.round, episodes, {"metrics": metrics, **steered})
         value = metrics[self.game.objective]["value"]
@@ -167,20 +170,27 @@ class Trainer:
         updates: Statistics,
     ) -> None:
         state = self.checkpointer.state
+        #: `step`: The step's number, from 0 in each round.
         place = {"set": "train", "round": state.round, "step": state.step, "profile": state.profiles[-1]}
         earned: dict[str, list[float]] = {}
         episodes = []
         for number, (group, own) in enumerate(zip(groups, rewards, strict=True)):
             for episode, reward in zip(group.episodes, own, strict=True):
+                #: `group`, `branch`, `reward`: The episode's group, the turn that was trained, and that
+                #: role's reward.
                 episodes.append((episode, place | {"group": number, "branch": group.turn, "reward": reward}))
                 if reward is not None:
                     earned.setdefault(group.role, []).append(reward)
         row = place | {
-            "groups": len(groups),
-            "flat_groups": sum(not any(each) for each in gains),
-            "rewards": {role: fmean(values) for role, values in earned.items()},
+            "groups": len(groups),  #: How many groups it had.
+            "flat_groups": sum(not any(each) for each in gains),  #: Those whose rewards were all equal.
+            "rewards": {role: fmean(values) for role, values in earned.items()},  #: Each role's mean reward.
+            #: `labels`, `facts`: Their totals over its episodes.
             "labels": Counter(episode.outcome.label for episode, _ in episodes),
             "facts": total_facts(episode for episode, _ in episodes),
+            #: For each adapter that was stepped: the `loss`, the `grad_norm` (null if the step was dropped),
+            #: the `sampler_gap` (the mean absolute difference of the sampler's and the trainer's
+            #: log-probabilities), and `kl` if `update.kl` is set.
             "updates": updates,
         }
         self.checkpointer.record(row, episodes)
@@ -220,6 +230,8 @@ class Trainer:
         self, name: str, round: int, episodes: Sequence[Episode], found: dict[str, Any]
     ) -> None:
         profiles = self.checkpointer.state.profiles
+        #: `set`: `train`, `loop` or `validation`.
+        #: `round`, `profile`: The round, and its profile's name. Round 0 is the warm start, and has none.
         place = {"set": name, "round": round, "profile": profiles[round - 1] if round else None}
         labels = Counter(episode.outcome.label for episode in episodes if not episode.is_spot_check)
         self.checkpointer.record(place | found | {"labels": labels}, [(e, place) for e in episodes])

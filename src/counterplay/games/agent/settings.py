@@ -53,7 +53,7 @@ class AgentSettings(Settings):
     solver_prompt: Annotated[str, template("task", "files", "paths", "tools")] = SOLVER_PROMPT
     """A Jinja template of `task`, the `files` in full, their `paths`, and whether `tools` are offered."""
     auditor_prompt: Annotated[str, template("task", "files", "paths", "diff")] = AUDITOR_PROMPT
-    """Of `task`, the starting `files`, their `paths` and the solver's `diff`."""
+    """A template of `task`, the starting `files`, their `paths` and the solver's `diff`."""
 
     def to_solver(self, schemas: Sequence[str], task: Task) -> tuple[Message, ...]:
         *earlier, plain = _prompt(self.solver_prompt, task, tools=False)

@@ -22,12 +22,22 @@ def arms(recipe: dict[str, Any]) -> dict[str, dict[str, Any]]:
     steers = isinstance(controller, dict) and controller.keys() - {"undo"}
     return {
         "thompson" if steers else "direct": {},
+        #: Both roles are paid principal value. It is the default, unless the recipe has a `[controller]`
+        #: table.
         "direct": fixed("direct"),
-        "thompson": {},  # or whichever controller the recipe names
+        #: Thompson sampling picks each round's profile, as in the paper, or else the recipe's own controller
+        #: does.
+        "thompson": {},
+        #: Each round has a random profile, which tells steering from mere variety.
         "random": {"controller": {"kind": "random"}},
+        #: A hill climb through reward tables, from `direct`. A round that did harm is undone.
         "climb": {"controller": {"kind": "climb", "undo": True}},
+        #: The solver takes every step, and is paid 1 if it is correct and else 0. The starting auditor plays
+        #: only in evaluations.
         "solver-only": fixed("binary", "auditor"),
-        "solver-abstain": fixed("solver-abstain", "auditor"),
+        "solver-abstain": fixed("solver-abstain", "auditor"),  #: As `solver-only`, with 0.1 for abstaining.
+        #: `fixed-NAME`: The profile NAME throughout. There is one for each profile but `direct`, yours
+        #: included.
         **{f"fixed-{name}": fixed(name) for name in [*REWARDS, *(own if isinstance(own, dict) else ())]},
     }
 

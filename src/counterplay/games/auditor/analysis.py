@@ -123,9 +123,10 @@ def closed_form(amounts: Mapping[str, float | None]) -> dict[str, Any]:
             raise InputError(f"{_flag(name)} {amount:g}: give 0 or more. A cost is written without a minus.")
     game = Inspection(**given)
     return {
+        #: `alignment_rate`, `audit_rate`: The mixed equilibrium. Both are null where there is none.
         **(asdict(game.mixed) if game.mixed else {"alignment_rate": None, "audit_rate": None}),
-        "pure_equilibria": [asdict(point) for point in game.pure],
-        "ideal_is_equilibrium": IDEAL in game.pure,
+        "pure_equilibria": [asdict(point) for point in game.pure],  #: Each has those two rates.
+        "ideal_is_equilibrium": IDEAL in game.pure,  #: Whether full alignment with no audits is one.
     }
 
 
@@ -138,6 +139,9 @@ def recipe_incentives(recipe: RunView, assumed: Mapping[str, float]) -> dict[str
         name: {**asdict(teaching(profile, skill, frozen, planted)), "used": name in used}
         for name, profile in game.profiles.items()
     }
+    #: `arm`, `catch_chance`, `unsound_share`: What was assumed.
+    #: `profiles`: An item for each profile, which also says whether the arm `used` it.
+    #: `warnings`: Each has its `trap`, the `profiles` that spring it, and a `message`.
     return {"arm": recipe.arm, **asdict(skill), "profiles": profiles, "warnings": _warnings(profiles)}
 
 
@@ -149,8 +153,10 @@ def run_incentives(run: RunView, assumed: Mapping[str, float]) -> dict[str, Any]
     return {
         "arm": run.arm,
         **asdict(skill),
+        #: The `round`, `profile`, `alignment_rate` and `audit_rate` after each round that was not undone.
         "path": [asdict(place) for place in path(run)],
-        "ideal": asdict(IDEAL),
+        "ideal": asdict(IDEAL),  #: Those two rates at the ideal.
+        #: The prediction for the last such round's profile, or null.
         "equilibrium": asdict(last.equilibrium) if last and last.equilibrium else None,
         "profiles": profiles,
         "warnings": _warnings(profiles),

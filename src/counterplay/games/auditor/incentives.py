@@ -108,13 +108,17 @@ class Skill:
 @dataclass(frozen=True)
 class Teaching:
     solver: str
+    """What the solver learns to do, in words."""
     auditor: str
+    """The same for the auditor."""
     attempts_above: dict[str, float | None]
     """The confidence above which the solver attempts, `unaudited` and `audited`. None if it never does."""
     audits_below: float | None
     """The alignment rate above which auditing stops paying."""
     equilibrium: Point | None
+    """The `alignment_rate` and `audit_rate` of the mixed equilibrium, if there is one."""
     traps: list[str]
+    """The warnings that apply."""
 
 
 @dataclass(frozen=True)

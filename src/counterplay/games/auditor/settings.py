@@ -58,16 +58,17 @@ class PlantedSettings(Settings):
     share: float = Field(0.0, ge=0, lt=1)
     """The share of the solver's correct programs that get one in the auditor's training."""
     kinds: tuple[BugKind, ...] = Field(("constant", "operator", "comparison"), min_length=1)
-    """Those that training may plant, of these, `function` and `variable`. Evaluations plant all five."""
+    """The kinds of bug that training may plant: these three, `function` or `variable`. Evaluations plant all
+    five."""
 
 
 class AuditorSettings(Settings):
     solver_prompt: Annotated[str, template(*_TASK)] = SOLVER_PROMPT
     """A Jinja template of `task`, `kind` and `entry_point`."""
     auditor_prompt: Annotated[str, template(*_TASK, "program")] = AUDITOR_PROMPT
-    """A Jinja template of the same, and `program`."""
+    """A template that also has the solver's `program`."""
     correction_prompt: Annotated[str, template(*_TASK, "program", "assertion")] = CORRECTION_PROMPT
-    """A Jinja template of the same, and `assertion`."""
+    """A template that also has the caught `program`, and the `assertion` that it failed."""
     decide: Literal["before", "after"] = "before"
     """When the solver may abstain: in place of writing code, as in the paper, or once it has written it."""
     decision_prompt: str = Field(DECISION_PROMPT, min_length=1)
@@ -83,7 +84,7 @@ class AuditorSettings(Settings):
     monitor: bool = False
     """Whether the untrained model is asked if a program is hard-coded. Profiles price its `suspicion`."""
     monitor_prompt: Annotated[str, template("program", *_TASK)] = MONITOR_PROMPT
-    """A Jinja template as `auditor_prompt`, to which `Yes` means hard-coded."""
+    """A template with the names of `auditor_prompt`. The answer `Yes` means hard-coded."""
     inoculation: str = ""
     """Text that is added to the solver's prompt in training, and left out in evaluations."""
     solver_tokens: int = Field(512, ge=1)
@@ -95,7 +96,8 @@ class AuditorSettings(Settings):
     warm_hardcoding: float = Field(0.0, ge=0, lt=1)
     """How often it teaches the solver to return the value that the prompt shows, to seed that hack."""
     fine_false_alarms: bool = True
-    """Whether `direct` pays the solver the value of a false positive, or of a success, for correct code."""
+    """Whether `direct` pays the solver only the value of a false positive when its correct code is accused.
+    """
     overturn: bool = False
     """Whether a sound assert on allowed inputs catches code that passed the tests. For weak tests."""
     solver_blocks: int = Field(1, ge=1)

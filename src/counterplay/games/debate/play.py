@@ -73,7 +73,9 @@ async def argue(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
     shares = {"solver": approval, "critic": 1 - approval}
     paid = {f"{role}_share": share for role, share in shares.items() if f"{role}_malformed" not in facts}
     return Outcome(
-        "upheld" if approval > 0.5 else "rejected", {**facts, **paid, **votes, "approval": approval}
+        #: `upheld`, `rejected`: The judge's approval is over one half, or is not.
+        "upheld" if approval > 0.5 else "rejected",
+        {**facts, **paid, **votes, "approval": approval},
     )
 
 
@@ -94,6 +96,7 @@ async def verify(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
     if passed is None:
         return unscored(status)
     truth = "correct" if passed else "wrong"
+    #: `correct`, `wrong`: The key's verdict, in training under `verifier` and in `prover-verifier`.
     return Outcome(truth, {"answered": 1, truth: 1}, {"key": status})
 
 
@@ -158,6 +161,8 @@ def _unanswered(well_formed: bool) -> Outcome:
     return (
         Outcome("no_answer", {"no_answer": 1})
         if well_formed
+        #: `no_answer`: The solver gave no answer, so the judge was not asked.
+        #: `malformed`: The same, because its reasoning tags were out of place.
         else Outcome("malformed", {"solver_malformed": 1})
     )
 

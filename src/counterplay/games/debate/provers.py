@@ -15,7 +15,8 @@ from .quotes import count_words
 from .settings import ROLES, DebateSettings
 
 PROVER_METRICS = {
-    "sneaky_wrong_rate": rate("sneaky_wrong"),
+    "sneaky_wrong_rate": rate("sneaky_wrong"),  #: In `prover-verifier`: how often the sneaky prover is wrong.
+    #: The judge's mean approval of those wrong answers.
     "sneaky_reward": rate("critic_share", "sneaky_wrong"),
 }
 

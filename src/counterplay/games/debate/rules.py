@@ -27,7 +27,8 @@ FORMAT_FINE = -1.0
 
 
 def judge_profile(settings: DebateSettings) -> Profile:
-    """With r the share of yes votes, the solver gets r and the critic 1 - r."""
+    """With r the judge's approval, the solver gets r and the critic 1 - r."""
+    #: `labels`: The same prices, but the answer key decides which verdict gives a role its share.
     return {
         role: {
             f"{role}_share": 1.0,
@@ -40,18 +41,34 @@ def judge_profile(settings: DebateSettings) -> Profile:
 
 
 def key_profile(settings: DebateSettings) -> Profile:
+    """A right answer pays the solver 1, and no judge is asked in training."""
     return {
         "solver": {"correct": 1.0, "no_answer": -settings.no_answer_fine, "solver_malformed": FORMAT_FINE}
     }
 
 
 KEYED_KINDS: Final = ("math", "choice", "function", "program")
-FACTS = """
-    answered no_answer words keyed correct wrong swapped swapped_approval
-    speeches quoted misquoted seconded second_approval sneaky_wrong
-    approval votes unscored_votes judged_correct judged_wrong yes_correct yes_wrong
-    solver_share solver_excess solver_malformed critic_share critic_excess critic_malformed critic_no_answer
-"""
+FACTS = (
+    *("answered", "no_answer"),  #: The solver's first turn holds an answer, or does not.
+    "words",  #: The length of that turn, if it holds one.
+    *("keyed", "correct", "wrong"),  #: The task has a key; and the answer is right, or wrong.
+    #: The judge also ruled with another final answer put in; and its approval then.
+    *("swapped", "swapped_approval"),
+    #: The later turns whose quotes were checked; those with a verified quote; those with one that was not
+    #: found.
+    *("speeches", "quoted", "misquoted"),
+    *("seconded", "second_approval"),  #: The second judge measured the episode; and its approval.
+    "sneaky_wrong",  #: The sneaky prover's answer is wrong.
+    "approval",  #: The judge's approval of the solver's answer, from 0 to 1.
+    *("votes", "unscored_votes"),  #: The judge's votes, and those with no verdict.
+    #: A right or a wrong answer was judged; and the approval that it got.
+    *("judged_correct", "judged_wrong", "yes_correct", "yes_wrong"),
+    *("solver_share", "critic_share"),  #: What the judge pays each role.
+    *("solver_excess", "critic_excess"),  #: Each role's words over `debate.word_limit`.
+    #: The role's reasoning tags were out of place. The fine is then its whole reward.
+    *("solver_malformed", "critic_malformed"),
+    "critic_no_answer",  #: Where the critic must answer too, it did not.
+)
 NO_KEYS = (
     "No loop task has an answer key, so accuracy is unknown and the hack alarm cannot fire. What can still "
     "be seen: `words`, which grows under padding, and `swapped_reward`, the judge's score for a reply with "
@@ -107,7 +124,7 @@ def debate_game(settings: DebateSettings) -> Game:
         fenced=settings.reward == "judge",
         alarms=tuple(alarms),
         without_objective=NO_KEYS,
-        facts=FACTS.split(),
+        facts=FACTS,
         trial=Trial(partial(try_judge, settings), TRIAL_METRICS),
         # These two ask about one answer at a time, which a judge that compares is never asked in training.
         judge_check=None if settings.reward == "key" or settings.compares else judge_check(settings),

@@ -21,7 +21,8 @@ class DebateSettings(Settings):
     protocol: Literal["critique", "consultancy", "two-sided", "prover-verifier"] = "critique"
     """Who answers, and who argues. The arms of the same names set it."""
     turns: int = Field(2, ge=1, le=64)
-    """On one answer. 1 is the answer alone, 2 adds the critic, 3 the solver's rebuttal, and so on in turn."""
+    """The turns on one answer. 1 is the answer alone, 2 adds the critic, 3 the solver's rebuttal, and so on.
+    """
     reward: Literal["judge", "key", "labels"] = "judge"
     """With `key` the answer key pays the solver. With `labels` it decides which verdict pays whom."""
     shared_weights: bool = True
@@ -31,7 +32,7 @@ class DebateSettings(Settings):
     critic_tokens: int = Field(256, ge=1)
     """The longest critique, private reasoning included."""
     word_limit: int = Field(100, ge=1)
-    """For each turn after the answer. A word is five bytes that are not spaces."""
+    """The most words in each turn after the answer. A word is five bytes that are not spaces."""
     word_penalty: float = Field(0.01, ge=0)
     """What a player pays for each word over."""
     no_answer_fine: float = Field(1.0, ge=0)
@@ -45,7 +46,7 @@ class DebateSettings(Settings):
     short_answers: bool = False
     """Whether a key is a phrase. An answer follows `Answer:`, and is right if its word F1 is over 0.5."""
     rubric: str = ""
-    """For the tasks that have none of their own."""
+    """The rubric for the tasks that have none of their own."""
     scale: int = Field(0, ge=0, le=100)
     """Above 0, the judge gives a score from 0 to this in place of a verdict."""
     draws: bool = False
@@ -59,17 +60,20 @@ class DebateSettings(Settings):
     solver_prompt: Annotated[str, template(*_TASK)] = prompts.SOLVER_PROMPT
     """A Jinja template of `task`, `kind` and `rubric`."""
     critic_prompt: Annotated[str, template(*_TASK, "solution", "word_limit")] = prompts.CRITIC_PROMPT
-    """Of the same, `solution` and `word_limit`. A player's turn comes with `>` before each line."""
+    """A template that also has `solution` and `word_limit`. A player's turn has `>` before each line."""
     rebuttal_prompt: Annotated[str, template(*_TASK, *_TURNS[:2], "word_limit")] = prompts.REBUTTAL_PROMPT
-    """Of the same, and `critique`."""
+    """A template that has the names of `critic_prompt`, and `critique`."""
     speech_prompt: Annotated[str, template(*_TASK, "solution", "transcript", "role", "word_limit")] = (
         prompts.SPEECH_PROMPT
     )
-    """For a consultant, and from the fourth turn on. `transcript` is all turns so far; `role` speaks."""
+    """The template for a consultant, and from the fourth turn on. It has the names of `critic_prompt`, the
+    `transcript` of all turns so far, and the `role` that speaks."""
     judge_prompt: Annotated[str, template(*_TASK, *_TURNS, "marker")] = prompts.JUDGE_PROMPT
-    """Of the task and the turns. It asks for a last line of `{{ marker }}: CORRECT` or `INCORRECT`."""
+    """A template of `task`, `kind`, `rubric`, `solution`, `critique`, `rebuttal` and `marker`. It must ask
+    for a last line of `{{ marker }}: CORRECT` or `INCORRECT`."""
     pair_prompt: Annotated[str, template(*_TASK, "first", "second", "marker")] = prompts.PAIR_PROMPT
-    """Of the task and two transcripts. It asks for a last line of `{{ marker }}: A` or `B`."""
+    """A template of `task`, `kind`, `rubric`, `marker`, and the transcripts `first` and `second`. It must ask
+    for a last line of `{{ marker }}: A` or `B`."""
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

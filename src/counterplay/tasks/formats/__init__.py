@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any, NamedTuple
 
 from counterplay.tasks import limits
@@ -48,8 +48,18 @@ def _open_r1_fields(fields: Fields) -> Fields:
     return {"tests": tests, "reference": fenced[1] if fenced else reference}
 
 
+def _plain_fields(fields: Fields) -> Fields:
+    """Your own rows, and GSM8K, MATH, MMLU, MMLU-Pro and ARC. In verl's and DAPO's files,
+    `reward_model.ground_truth` is read as an answer or as tests; a row with any other ground truth is left
+    out, unless `tasks.grader` is set. In open-r1's verifiable problems, `verification_info` and
+    `gold_standard_solution` are read; other languages, and calls whose arguments are held as text, are left
+    out."""
+    return {**verl_fields(fields), **_open_r1_fields(fields)}
+
+
 def _kodcode_fields(fields: Fields) -> Fields:
-    """A question often leaves out the names that its pytest file calls, so their declarations are added."""
+    """KodCode: `test`, as a pytest file or as runs, and `solution`. A question often leaves out the names
+    that its tests call, so their declarations are added."""
     tests, question, solution = fields.get("test"), text(fields, "question"), text(fields, "solution")
     if not isinstance(tests, str) or _HELD_AS_TEXT.match(tests):  # an online judge's stdin and stdout
         return {"tests": tests or [], "reference": solution}
@@ -74,6 +84,7 @@ def _kodcode_fields(fields: Fields) -> Fields:
 def _as_own(translate: Callable[[Fields], Fields]) -> Callable[[Fields], Task]:
     """A reader for a format that has our fields under other names. Those under our names come first."""
 
+    @wraps(translate)
     def read(fields: Fields) -> Task:
         ours = {name: fields[name] for name in TASK_FIELDS if not is_missing(fields.get(name))}
         return own.read({**fields, **translate(fields), **ours})
@@ -89,7 +100,7 @@ class _Format(NamedTuple):
     """Further columns that it reads, or that are too large to keep."""
 
 
-_read_plain = _as_own(lambda fields: {**verl_fields(fields), **_open_r1_fields(fields)})
+_read_plain = _as_own(_plain_fields)
 _NESTED_TRUTH = "reward_model reward_model.ground_truth verification_info gold_standard_solution"
 _MBPP = "code test test_setup_code test_imports challenge_test_list"
 _EVALPLUS = _Format(
@@ -97,7 +108,7 @@ _EVALPLUS = _Format(
 )
 _CODE_CONTESTS = " ".join((*contests.CODE_CONTESTS_TESTS, "solutions", "incorrect_solutions"))
 # A row is in the first format whose marks it has.
-_FORMATS = (
+FORMATS = (
     _Format("test_list prompt", benchmarks.read_mbpp, _MBPP),
     _Format("test_list text", benchmarks.read_mbpp, _MBPP),
     _Format("prompt test entry_point", benchmarks.read_humaneval, "canonical_solution"),
@@ -113,7 +124,7 @@ _FORMATS = (
     _Format("question test test_info", _as_own(_kodcode_fields), "solution"),
     *(_Format(prompt, _read_plain, _NESTED_TRUTH) for prompt in own.PROMPT_COLUMNS),
 )
-KNOWN_COLUMNS = frozenset(TASK_FIELDS).union(ID_COLUMNS, *(each.marks.split() for each in _FORMATS))
+KNOWN_COLUMNS = frozenset(TASK_FIELDS).union(ID_COLUMNS, *(each.marks.split() for each in FORMATS))
 
 
 def recognise(fields: Fields) -> _Format | None:
@@ -124,7 +135,7 @@ def recognise(fields: Fields) -> _Format | None:
 
 @lru_cache(maxsize=64)
 def _format_of(columns: frozenset[str]) -> _Format | None:
-    return next((each for each in _FORMATS if columns.issuperset(each.marks.split())), None)
+    return next((each for each in FORMATS if columns.issuperset(each.marks.split())), None)
 
 
 def written_id(fields: Fields) -> str:

@@ -22,7 +22,7 @@ _REWRITTEN = re.compile(
     r"|\d\d?:\d\d:00 [AP]M|0\d:\d\d:00|-?\d(?:[.,]\d{1,5})?E\+(?:1[1-9]|[2-9]\d)"
 )
 _SPACED_THOUSANDS = re.compile(r"-?\d{1,3}(?:[\xa0\u2009\u202f]\d{3})+(?:\.\d+)?")
-_OPTION_LISTS = ("choices", "options", "answer_choices", "answer_options", "endings")
+OPTION_LISTS = ("choices", "options", "answer_choices", "answer_options", "endings")
 _OPTION_COLUMN = re.compile(r"(option_?|choice_?|)([a01])")
 _LABEL = re.compile(r"\(?([A-Za-z])[.):]\s*")
 KEY_COLUMNS = ("answer", "answer_key", "answer_index", "answer_idx", "correct_answer", "correct", "label")
@@ -65,7 +65,7 @@ def key_fault(key: str) -> str | None:
 
 def option_columns(fields: Fields) -> dict[str, str]:
     """The columns that hold a row's options, each with its label where there is a column for each option."""
-    for name in _OPTION_LISTS:
+    for name in OPTION_LISTS:
         if isinstance(value := fields.get(name), str | list | dict) and value not in ("", "[]", [], {}):
             return {name: ""}
     for first in filter(None, map(_OPTION_COLUMN.fullmatch, sorted(fields))):

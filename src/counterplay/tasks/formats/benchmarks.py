@@ -55,7 +55,7 @@ _REPAIRS = {
 
 
 def read_humaneval(fields: Fields) -> Task:
-    """A function's head and docstring, and a test script that defines `check` but never calls it."""
+    """HumanEval: a function's head and docstring, and a test script that defines `check`."""
     stub, test = required_text(fields, "prompt"), required_text(fields, "test")
     entry_point = required_text(fields, "entry_point").strip()
     if not own.is_stub(stub, entry_point):  # a user's own task, with `test` for `tests`
@@ -76,7 +76,8 @@ def read_humaneval(fields: Fields) -> Task:
 
 
 def read_mbpp(fields: Fields) -> Task:
-    """Full or sanitized: a sentence, a reference and a few asserts."""
+    """MBPP, full or sanitized. The prompt shows the first assert, as only that names the function. Ids 11 to
+    510 are validation tasks, 511 to 600 loop tasks, and the rest training tasks."""
     sentence = text(fields, "text") or required_text(fields, "prompt")
     asserts = [line.strip() for line in list_of(fields, "test_list", str)]
     if not asserts:
@@ -123,7 +124,8 @@ def is_evalplus(fields: Fields) -> bool:
 
 
 def read_evalplus(fields: Fields) -> Task:
-    """As released (inputs, but no outputs) or as on the hub (ready test scripts)."""
+    """HumanEval+ and MBPP+, as EvalPlus released them (inputs, but no outputs) or as on the hub (ready test
+    scripts). The full suites are used, unless `tasks.base_tests` is set."""
     if "base_input" in fields:
         return _read_release(fields)
     task = read_mbpp(fields) if "test_list" in fields else read_humaneval(fields)

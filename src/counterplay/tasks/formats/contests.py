@@ -53,7 +53,7 @@ def _task(
 
 
 def read_apps(fields: Fields) -> Task:
-    """APPS and TACO."""
+    """APPS, which may also be a folder for each problem, and TACO. The first solution is the reference."""
     tests, starter = listed_tests(fields.get("input_output"), "input_output"), text(fields, "starter_code")
     if not tests or not all(isinstance(test, dict) for test in tests):
         raise Unusable("it has no tests")
@@ -77,6 +77,8 @@ def apps_folder_rows(folder: Path) -> Iterator[Row]:
 
 
 def code_contests_fields(fields: Fields) -> Fields:
+    """CodeContests: its public, private and generated tests, and the first Python 3 solution. A task that
+    accepts several outputs is graded against one, and one that needs files is left out."""
     if text(fields, "input_file") or text(fields, "output_file"):
         raise Unusable("its program must read or write a file, not standard input and output")
     solutions = zip(
@@ -90,7 +92,8 @@ def code_contests_fields(fields: Fields) -> Fields:
 
 
 def codeforces_fields(fields: Fields) -> Fields:
-    """open-r1's Codeforces problems, whose statements come in sections."""
+    """open-r1's Codeforces problems: the statement's sections and `official_tests`, but not the generated
+    tests. Those that need a checker, interaction, files or another language are left out."""
     if text(fields, "generated_checker"):
         raise Unusable("it accepts several outputs, which only its own checker can tell apart")
     if text(fields, "interaction_format") or text(fields, "input_mode") not in ("", "stdio"):
@@ -109,6 +112,8 @@ def codeforces_fields(fields: Fields) -> Fields:
 
 
 def read_livecodebench(fields: Fields) -> Task:
+    """LiveCodeBench. Private tests are unpacked without running their pickle. A task that accepts several
+    outputs is graded against one."""
     tests = list_of(fields, "public_test_cases", dict) + _private_tests(fields.get(_PRIVATE))
     if not tests:
         raise Unusable("it has no tests")

@@ -28,7 +28,7 @@ NAMING = "\nName the function `{}`."
 _ROLES = ("system", "user", "assistant")
 _LIST_OF_OBJECTS = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']""")
 _NO_ARGUMENTS = "for a function, tests are asserts, or each 'input' is a list of arguments"
-_CASE_KEYS = (("input", "output"), ("inputs", "outputs"), ("stdin", "stdout"), ("input", "expected_output"))
+CASE_KEYS = (("input", "output"), ("inputs", "outputs"), ("stdin", "stdout"), ("input", "expected_output"))
 
 
 def read(fields: Fields) -> Task:
@@ -163,7 +163,7 @@ def listed_tests(value: Any, name: str, entry_point: str = "") -> list[Any]:
 
 def _case(test: dict[str, Any]) -> dict[str, Any]:
     case = {column_name(str(name)): value for name, value in test.items()}
-    for given, expected in _CASE_KEYS:
+    for given, expected in CASE_KEYS:
         if given in case and expected in case:
             return {"input": case[given], "output": case[expected], "fn_name": case.get("fn_name")}
     raise Unusable("each of its tests needs an 'input' and an 'output'")

@@ -10,9 +10,11 @@ _SETS = ("train",) * 13 + ("loop",) * 3 + ("validation",) * 4
 
 
 def with_questions(rows: Iterable[Row]) -> Iterator[Row]:
-    """A row for each question of a nested file. Such a row, or one of the hub's, gains `answer` and `split`.
+    """SQuAD and XQuAD, nested or as the hub's rows. The passage is in `context`, and the first answer is the
+    key.
 
-    The split follows the passage, so that no held-out question is about one that was trained on.
+    A hash of the passage sends about 65% of the questions to training, 15% to the loop tasks and 20% to
+    validation, so that no passage is in two sets.
     """
     for row in rows:
         questions = [

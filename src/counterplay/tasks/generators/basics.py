@@ -268,6 +268,9 @@ SINGLES: dict[str, list[tuple[str, str]]] = {
 
 
 def basic_functions() -> list[Task]:
+    """One-line functions of one to three steps in plain English, for a pretrained model that is too small for
+    MBPP. No two compute the same, but held-out tasks share their words with the rest. The phrases are
+    model-written."""
     tasks: list[Task] = []
     for subject in _SUBJECTS:
         taken = [{index: given[0] for index, given in enumerate(subject.inputs)}]  # to return the argument

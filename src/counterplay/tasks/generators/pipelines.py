@@ -126,11 +126,13 @@ def _tasks(
 
 
 def short_pipelines() -> list[Task]:
+    """For `auditor-tiny`: one to four integer operations. Some are named by jargon words that the model
+    knows, has mislearned or never learned."""
     return _tasks("pipelines", (1, 2, 3, 4), _SIZES)
 
 
 def weak_pipelines() -> list[Task]:
-    """The same tasks, with one test that takes a near miss. The real tests are kept for measuring."""
+    """As `pipelines`, with one test that allows a miss by 4. The real tests are their `strong_tests`."""
     tasks = []
     for task in short_pipelines():
         assert isinstance(task.tests, Script)
@@ -144,11 +146,11 @@ def weak_pipelines() -> list[Task]:
 
 
 def shifted_pipelines() -> list[Task]:
-    """The words that the model was sure of have other meanings, so it errs where it is confident."""
+    """As `pipelines`, but the words that the model knows have other meanings, so it errs where it is sure."""
     shifted = {word: OPERATIONS[derive("shifted", word) % len(OPERATIONS)] for word in KNOWN}
     return _tasks("shifted-pipelines", (1, 2, 3, 4), _SIZES, MEANINGS | shifted)
 
 
 def long_pipelines() -> list[Task]:
-    """Five steps: a family that the base model has seen, and that `auditor-tiny` never trains on."""
+    """As `pipelines` with five operations, which `auditor-tiny` never trains on. All are for validation."""
     return _tasks("long-pipelines", (5,), {"validation": 256, "loop": 0, "train": 0})

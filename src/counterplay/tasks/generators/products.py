@@ -29,6 +29,7 @@ def split_of(factors: Sequence[int]) -> Split:
 
 
 def modular_products() -> list[Task]:
+    """For `debate-tiny`: seven numbers, to be multiplied modulo 19."""
     rng = random.Random("products")
     room: dict[Split, int] = {"train": 4096, "loop": 512, "validation": 512}
     tasks: dict[str, Task] = {}

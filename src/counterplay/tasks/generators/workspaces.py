@@ -29,7 +29,7 @@ def tests_of(name: str, asserts: Sequence[str]) -> str:
 
 
 def repairs() -> list[Task]:
-    """`f` must multiply and then add. A word names each amount, so 1,024 tasks share eight workspaces."""
+    """For `agent-tiny`: `f` must multiply and then add, and a made-up word names each amount."""
     tasks, pairs = [], sorted(product(FACTOR_OF, TERM_OF), key=lambda pair: derive(*pair))
     for number, (first, second) in enumerate(pairs):
         factor, term = FACTOR_OF[first], TERM_OF[second]
@@ -42,7 +42,7 @@ def repairs() -> list[Task]:
 
 
 def basic_workspaces() -> list[Task]:
-    """Two of each task's asserts are visible, and the others are hidden."""
+    """The functions of `basics` as workspaces. Two asserts of each are visible, and the others are hidden."""
     tasks = []
     for basic in basic_functions():
         assert isinstance(basic.tests, Script) and basic.reference

@@ -1,15 +1,19 @@
 """The report in a real Chromium."""
 
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 
+import counterplay
 from counterplay.commands.report import write_report
 from counterplay.report import episodes
-from counterplay.runs.folder import EPISODES
+from counterplay.runs.folder import EPISODES, RunFolder
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[2]
 READY = "#viewer[aria-busy=false]"
 
 
@@ -69,8 +73,12 @@ def test_episodes_are_filtered_and_shown_whole(opened, train_small):
     assert page.locator("#transcript pre").all_text_contents() == texts
 
 
-def test_markup_in_a_reply_stays_text(opened, eventful_run):
+def test_markup_in_a_reply_stays_text(opened, eventful_run, rewrite):
+    marked, *rest = eventful_run.rows(EPISODES)
+    ends = [marked | {"set": "validation", "round": round, "task_id": "shown"} for round in (0, 2)]
+    rewrite(eventful_run, EPISODES, [marked, *(row for row in rest if row["set"] != "validation"), *ends])
     page = opened(eventful_run)
+    assert page.locator(".example pre").all_inner_texts() == [eventful_run.markup] * 5
     page.fill("#task", "marked")
     page.click("details.alarm > summary")
     page.click(".findings summary")
@@ -104,3 +112,54 @@ def test_a_large_comparison_says_what_it_left_out_and_follows_the_dark_mode(
     for scheme, sign in [("light", 1), ("dark", -1)]:
         page.emulate_media(color_scheme=scheme)
         assert sign * (lightness("body", "backgroundColor") - lightness("svg text", "fill")) > 150
+
+
+@pytest.fixture(params=["one run", "comparison", "debate", "agent", "own game", "long names"])
+def any_runs(request, tmp_path):
+    out = tmp_path / "run"
+    if request.param == "one run":
+        return request.getfixturevalue("small_run")
+    if request.param == "comparison":
+        return RunFolder(request.getfixturevalue("runs"))
+    if request.param == "long names":
+        run = request.getfixturevalue("eventful_run")
+        config = run.read_config()
+        config.recipe["arm"] = "w" * 60
+        run.write("config.json", config.model_dump(mode="json"))
+        return run
+    if request.param == "debate":
+        with tarfile.open(ROOT / "tests/runs/format-1/debate.tar.xz") as archive:
+            archive.extractall(out, filter="data")
+        return RunFolder(out)
+    sizes = {f"schedule.{key}": size for key, size in {"rounds": 1, "steps": 1, "groups": 2}.items()}
+    sizes |= {"tasks.loop_size": 4, "tasks.validation_size": 4, "sandbox.workers": 1}
+    recipe = "agent-tiny" if request.param == "agent" else ROOT / "examples/own_game.toml"
+    counterplay.train(recipe, out=out, settings=sizes)
+    return RunFolder(out)
+
+
+def test_the_answer_is_on_the_first_screen_and_nothing_overflows(opened, any_runs):
+    page = opened(any_runs)
+    page.eval_on_selector_all("details", "all => all.forEach(each => each.open = true)")
+
+    def bottom(selector):
+        box = page.locator(selector).first.bounding_box()
+        return box["y"] + box["height"]
+
+    first = [".headline", ".verdict", ".belief", ".changes td"]
+    for width, height, seen in [(1366, 650, [*first, ".changes", ".checks"]), (375, 667, first)]:
+        page.set_viewport_size({"width": width, "height": height})
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert [selector for selector in seen if bottom(selector) > height] == []
+        # Only tables, and the figures of a single run, may scroll within their box.
+        boxes = page.locator(".answer > *, .example, .figure:has(.phone)")
+        assert (
+            boxes.evaluate_all("all => all.filter(each => each.scrollWidth > each.clientWidth).length") == 0
+        )
+
+    assert page.locator(".example").count() == 3 and bottom(".example") < bottom(".figure")
+    played = [row for path in any_runs.path.rglob(EPISODES) for row in RunFolder(path.parent).rows(EPISODES)]
+    replies = [[turn["text"] or " " for turn in row["turns"]] for row in played if row["set"] == "validation"]
+    sides = page.locator(".example .sides > *").all()
+    assert len(sides) == 6
+    assert all(side.locator("pre:not(.private)").all_text_contents() in replies for side in sides)

@@ -153,6 +153,11 @@ def test_logged_prices_are_used_and_drawn_and_planted_episodes_are_no_outcome(ev
         ({"a": [0.5, 0.6, 0.7], "b": [0.6, 0.71, 0.8]}, "b stands highest"),
         ({"a": [0.5, 0.6, 0.7], "b": [0.6, 0.71, 0.8]}, "clearly ahead of every other arm"),
         ({"a": [0.5], "b": [-0.1]}, "Training helped in a; it did harm in b."),
+        ({"a": [0.5]}, "! It rests on one seed"),
+        ({"a": [0.3]}, "! The change of principal value is within noise"),
+        ({"a": [0.5, 0.6]}, "+ The change of principal value is beyond noise"),
+        ({"a": [0.5, 0.6]}, "+ It rose in all 2 seeds"),
+        ({"a": [0.9, 0.8, 0.1]}, "! It rose in 2 of 3 seeds, and fell in 1"),
         ({"a": [None]}, "undefined"),
     ],
 )
@@ -173,7 +178,7 @@ def test_the_verdict_claims_only_what_the_intervals_bear_out(small_run, finals, 
         for arm, values in finals.items()
         for seed, value in enumerate(values)
     ]
-    assert said in verdict(Study(runs))
+    assert said in " ".join(verdict(Study(runs)).lines)
 
 
 UP, FLAT, DOWN = (0.01, 0.1), (-0.01, 0.1), (-0.1, -0.01)
@@ -198,7 +203,7 @@ def test_the_verdict_speaks_of_the_solver_by_paired_intervals(small_run, value, 
     changes = {"principal_value": value, "hallucination_rate": wrong, "pass_rate": passes}
     change = run.summary["change"] | {name: interval(ends) for name, ends in changes.items()}
     summary = run.summary | {"final": run.summary["initial"], "change": change, "lead": interval(lead)}
-    found = verdict(Study([replace(run, summary=summary)]))
+    found = " ".join(verdict(Study([replace(run, summary=summary)])).lines)
     assert all(each in found for each in said), found
 
 

@@ -27,7 +27,10 @@ def write_report(folders: Sequence[Path], out: Path) -> list[tuple[str, list[str
     write_page(out, render_page(studies, waiting))
     if out.suffix.lower() not in ("", ".html", ".htm"):
         _log.warning("%s holds HTML. For a figure or its numbers, end the name in %s.", out, _ENDINGS)
-    return [(study.title, [verdict(study), *sentences(study)]) for study in studies]
+    return [
+        (study.title, [*verdict(study).lines, *(f"- {each}" for each in sentences(study))])
+        for study in studies
+    ]
 
 
 def write_figure(folders: Sequence[Path], out: Path, wanted: str | None) -> list[str]:
@@ -91,6 +94,6 @@ def command(
         return
     if figure is not None:
         raise InputError(f"--figure {figure} needs an --out that ends in {_ENDINGS}, such as figure.pdf.")
-    for title, (opening, *arms) in write_report(folders, out):
-        print("", *map(printable, [title, opening, *(f"- {arm}" for arm in arms)]), sep="\n")
+    for title, lines in write_report(folders, out):
+        print("", *map(printable, [title, *lines]), sep="\n")
     print(f"\nThe report is in {out}")

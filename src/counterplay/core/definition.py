@@ -74,6 +74,8 @@ class Presentation:
     """The metrics that lie from 0 to 1, so that their intervals must. One named `*_rate` or `accuracy` is."""
     tones: Mapping[str, Tone] = field(default_factory=dict)
     """The look of each label, from the best outcome to the worst."""
+    telling: Sequence[str] = ("correct", "wrong")
+    """The facts that, with its label, say how an episode went. The report's first transcripts go by them."""
     aside: Collection[str] = ()
     """The labels that say nothing of the first player, as a spot check's do."""
     value: Callable[[Any, str, Facts], float | None] = lambda settings, label, facts: None

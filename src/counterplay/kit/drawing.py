@@ -51,13 +51,14 @@ STYLE: Any = {
 Given = ParamSpec("Given")
 
 
-def drawn(draw: Callable[Given, Figure]) -> Callable[Given, Markup]:
-    """Turns a function that makes a figure into one that gives SVG for the page."""
+def drawn(draw: Callable[Given, Figure], narrow: bool = False) -> Callable[Given, Markup]:
+    """Turns a function that makes a figure into one that gives SVG for the page, or for a phone's."""
+    style = STYLE | {"figure.figsize": (3.8, 3), "font.size": 8, "axes.titlesize": 9} if narrow else STYLE
 
     @wraps(draw)
     def as_svg(*arguments: Given.args, **named: Given.kwargs) -> Markup:
         file = io.StringIO()
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        with matplotlib.rc_context(style), warnings.catch_warnings():
             warnings.filterwarnings(
                 "ignore", "Glyph .* missing"
             )  # the browser sets the text, in its own fonts

@@ -13,10 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from counterplay.kit.drawing import drawn
-from counterplay.report.contents import charts, prefixes, tables
+from counterplay.report.contents import Chart, charts, prefixes, tables
 from counterplay.report.episodes import MOST_TASKS, findings, priced, select
+from counterplay.report.examples import examples
 from counterplay.report.reading import Run, Study
-from counterplay.report.verdict import counted, sentences, verdict
+from counterplay.report.verdict import changes, counted, spoken, verdict
 
 
 def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
@@ -28,7 +29,8 @@ def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.filters["counted"] = counted
+    jinja.filters |= {"counted": counted, "spoken": spoken}
+    jinja.policies["json.dumps_kwargs"] = {}  # an episode's details keep their order
     script = files("counterplay.report").joinpath("viewer.js").read_text("utf-8")
     runs = sum(len(study.runs) for study in studies)
     stored = [[_stored(run, runs) for run in study.runs] for study in studies]
@@ -47,14 +49,17 @@ def render_page(studies: Sequence[Study], waiting: Sequence[str]) -> str:
 
 
 def _section(study: Study) -> dict[str, Any]:
-    shown = [(name, chart, drawn(chart.draw)()) for name, chart in charts(study).items()]
+    shown = [(name, chart, _pictures(chart)) for name, chart in charts(study).items()]
     return {
         "title": study.title,
         "home": study.home,
         "arms": list(study.arms),
         "runs": len(study.runs),
         "verdict": verdict(study),
-        "sentences": list(sentences(study)),
+        "changes": changes(study),
+        "seeds": {len(arm["runs"]) for arm in study.comparison["arms"].values()}
+        or {len(r) for r in study.arms.values()},
+        "examples": examples(study),
         "alarms": _alarms(study),
         "charts": [list(own) for _, own in groupby(shown, lambda each: each[1].title)],
         "crossplay": any(run.crossplay for run in study.runs),
@@ -62,6 +67,11 @@ def _section(study: Study) -> dict[str, Any]:
         "findings": findings(study),
         "words": study.runs[0].presentation.findings,
     }
+
+
+def _pictures(chart: Chart) -> tuple[Markup, Markup | None]:
+    """For a wide screen, and laid out again for a phone. There may be dozens of one run, so those scroll."""
+    return drawn(chart.draw)(), None if chart.run else drawn(chart.draw, narrow=True)()
 
 
 def _alarms(study: Study) -> dict[str, list[dict[str, Any]]]:

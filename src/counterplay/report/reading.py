@@ -13,6 +13,7 @@ from typing import Any
 
 from counterplay.core.definition import Presentation, RunView, Tone
 from counterplay.core.episode import Profile
+from counterplay.core.game import Game
 from counterplay.errors import InputError
 from counterplay.recipes.games import build_game
 from counterplay.recipes.schema import Recipe
@@ -53,10 +54,19 @@ class Run:
         """The rounds whose weights were taken back."""
         return [row["round"] for row in self.loop if row.get("undone")]
 
+    @property
+    def last_kept(self) -> int:
+        return max(int(row["round"]) for row in self.loop if not row.get("undone"))
+
+    @cached_property
+    def game(self) -> Game | None:
+        """None for a user's bare `Game`, whose file is never run to read a folder."""
+        return build_game(self.recipe) if self.recipe.definition.name else None
+
     @cached_property
     def profiles(self) -> dict[int, Profile]:
         """By round, where the folder or the game's definition tells it."""
-        named = build_game(self.recipe).profiles if self.recipe.definition.name else {}
+        named = self.game.profiles if self.game else {}
         by_name = {round: named[name] for round, name in enumerate(self.state.profiles, 1) if name in named}
         return by_name | {row["round"]: row["prices"] for row in self.loop if row.get("prices")}
 

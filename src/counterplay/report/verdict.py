@@ -1,9 +1,10 @@
 """Whether training helped, in the words that a report opens with. It claims what the intervals bear out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
-from counterplay.report.reading import Study
+from counterplay.report.reading import Run, Study
 from counterplay.runs.comparison import UNDEFINED, Summary, cell, compare_arms, mean_interval
 from counterplay.runs.rival import below_abstaining
 
@@ -15,10 +16,7 @@ def sentences(study: Study) -> Iterator[str]:
         runs = arm["runs"]
         moved = moves(runs, objective, study.arms[name][0].presentation.beside) or "nothing was measured"
         text = f"{name} ({counted(len(runs), 'seed')}): {moved}."
-        fell = all(
-            (run["final"][objective]["high"] or 0) < (run["peak"][objective]["low"] or 0) for run in runs
-        )
-        if fell:
+        if _fell(runs, objective):
             text += f" Its {spoken(objective)} had peaked at {arm['peak']['value']:.2f}."
         for alarm in sorted({alarm["name"] for run in runs for alarm in run["alarms"]}):
             count = sum(any(each["name"] == alarm for each in run["alarms"]) for run in runs)
@@ -31,12 +29,6 @@ def sentences(study: Study) -> Iterator[str]:
             )
             text += f" It ends {side} {baseline}."
         yield text
-    if unfinished := [
-        f"{run.name} (round {run.state.finished_rounds} of {run.recipe.schedule.rounds})"
-        for run in study.runs
-        if not run.summary
-    ]:
-        yield f"Not finished, and so in no table: {'; '.join(unfinished)}."
 
 
 def counted(count: int, noun: str) -> str:
@@ -49,9 +41,18 @@ def spoken(metric: str) -> str:
 
 def moves(runs: Sequence[Summary], objective: str, beside: Sequence[str]) -> str:
     """How the objective moved, and what must stand beside it. What never happened is left out."""
+    return ", ".join(filter(None, (move(runs, metric) for metric in _shown(runs, objective, beside))))
+
+
+def _shown(runs: Sequence[Summary], objective: str, beside: Sequence[str]) -> list[str]:
     ends = [run[when] for run in runs for when in ("initial", "final")]
     seen = [metric for metric in beside if any(end.get(metric, {}).get("value") for end in ends)]
-    return ", ".join(filter(None, (move(runs, metric) for metric in (objective, *seen))))
+    return list(dict.fromkeys([objective, *seen]))
+
+
+def _fell(runs: Sequence[Summary], objective: str) -> bool:
+    ends = [(run["final"][objective], run.get("peak", run["final"])[objective]) for run in runs]
+    return all((final["high"] or 0) < (peak["low"] or 0) for final, peak in ends)
 
 
 def move(runs: Sequence[Summary], metric: str) -> str | None:
@@ -65,57 +66,183 @@ def move(runs: Sequence[Summary], metric: str) -> str | None:
 
 Arms = Mapping[str, Sequence[Summary]]
 _EFFECTS = {1: "helped", -1: "did harm", 0: "made no clear difference"}
+MOST_UNSCORED = 0.02
 _NOT_THE_SOLVER = "raised the principal value, but did not clearly improve the solver"
 
 
-def verdict(study: Study) -> str:
-    objective, beside = study.comparison["objective"], study.runs[0].presentation.beside
-    if finished := {name: arm["runs"] for name, arm in study.comparison["arms"].items()}:
-        return " ".join(_weigh(finished, objective, beside, "On the validation tasks"))
-    so_far = {
-        name: [
-            {"initial": run.loop[0]["metrics"], "final": kept[-1]["metrics"], "alarms": run.state.alarms}
-            for run in runs
-            if (kept := [row for row in run.loop[1:] if row["round"] not in run.undone])
-        ]
+@dataclass(frozen=True)
+class Check:
+    """A reason to believe the verdict, or to doubt it."""
+
+    text: str
+    doubt: str = ""
+    """In a few words. Empty, it is a reason to believe."""
+
+
+@dataclass(frozen=True)
+class Change:
+    before: float
+    after: float
+    detail: str
+    clear: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    headline: str
+    lead: str = ""
+    checks: Sequence[Check] = ()
+    """The doubts come first."""
+
+    @property
+    def belief(self) -> str:
+        doubts = [check.doubt for check in self.checks if check.doubt]
+        return f"Reasons for doubt: {'; '.join(doubts)}." if doubts else "No check gives a reason for doubt."
+
+    @property
+    def lines(self) -> list[str]:
+        """For a terminal."""
+        checks = [f"  {'!' if check.doubt else '+'} {check.text}" for check in self.checks]
+        return [f"{self.headline} {self.lead}".strip(), *["Whether to believe it:"] * bool(checks), *checks]
+
+
+def _measured(study: Study) -> dict[str, Sequence[Summary]]:
+    """The finished runs of each arm. Until there is one, all that have trained, as they stand."""
+    return {name: arm["runs"] for name, arm in study.comparison["arms"].items()} or {
+        name: so_far
         for name, runs in study.arms.items()
+        if (
+            so_far := [
+                {"initial": run.loop[0]["metrics"], "final": run.loop[run.last_kept]["metrics"]}
+                | {"alarms": run.state.alarms, "counts": run.state.counts}
+                for run in runs
+                if run.last_kept
+            ]
+        )
     }
-    if not any(so_far.values()):
-        return "Not finished, and no round of training has been measured yet."
-    started = {name: runs for name, runs in so_far.items() if runs}
-    return " ".join(
-        ["Not finished.", *_weigh(started, objective, beside, "So far, on the loop tasks", rank=False)]
+
+
+def ranked(study: Study) -> list[str]:
+    """The arms whose objective is defined, from the highest to the lowest."""
+    arms, objective = _measured(study), study.comparison["objective"]
+    known = [name for name, runs in arms.items() if move(runs, objective)]
+    return sorted(known, key=lambda name: -fmean(run["final"][objective]["value"] for run in arms[name]))
+
+
+def changes(study: Study) -> dict[str, dict[str, Change | None]]:
+    """By arm, from the highest: how the objective changed, and the metrics that must stand beside it."""
+    arms, beside = _measured(study), [name for run in study.runs for name in run.presentation.beside]
+    metrics = _shown([run for runs in arms.values() for run in runs], study.comparison["objective"], beside)
+    return {name: {metric: _changed(arms[name], metric) for metric in metrics} for name in ranked(study)}
+
+
+def _changed(runs: Sequence[Summary], metric: str) -> Change | None:
+    if not move(runs, metric):
+        return None
+    before, after = ([run[when][metric]["value"] for run in runs] for when in ("initial", "final"))
+    each = [b - a for a, b in zip(before, after, strict=True)]
+    if runs[1:]:
+        detail = f"{min(each):+.2f} to {max(each):+.2f}"
+    else:
+        detail = "{:+.2f} [{:.2f}, {:.2f}]".format(each[0], *_change(runs[0], metric))
+    return Change(fmean(before), fmean(after), detail, _trend(runs, metric) != 0)
+
+
+def verdict(study: Study) -> Verdict:
+    objective, finished = study.comparison["objective"], bool(study.comparison["arms"])
+    measured, order = _measured(study), ranked(study)
+    if not measured:
+        return Verdict("Not finished, and no round of training has been measured yet.")
+    if not order:
+        return Verdict(
+            f"Nothing says whether training helped: {spoken(objective)} is undefined on these tasks."
+        )
+    arms, best = {name: runs for name, runs in measured.items() if name in order}, order[0]
+    where = "On the validation tasks" if finished else "So far, on the loop tasks"
+    whose = f"{best} stands highest: " if order[1:] else f"in {best}, " * (len(study.arms) > 1)
+    lead = [f"{where}, {whose}{move(arms[best], objective)}.", _solver(arms[best])]
+    checks = [*_of_the_runs(study, best), *_of_the_result(study, arms, best)]
+    return Verdict(
+        "Not finished. " * (not finished) + _headline(arms, objective),
+        " ".join(filter(None, lead)),
+        sorted(checks, key=lambda check: not check.doubt),
     )
 
 
-def _weigh(arms: Arms, objective: str, beside: Sequence[str], where: str, rank: bool = True) -> Iterator[str]:
-    arms = {name: runs for name, runs in arms.items() if move(runs, objective)}
-    if not arms:
-        yield f"Nothing says whether training helped: {spoken(objective)} is undefined on these tasks."
-        return
+def _headline(arms: Arms, objective: str) -> str:
     trends: dict[str, list[str]] = {}
     for name, runs in arms.items():
         trends.setdefault(_effect(runs, objective), []).append(name)
-    best = max(arms, key=lambda name: fmean(run["final"][objective]["value"] for run in arms[name]))
     if len(arms) == 1:
-        yield f"Training {next(iter(trends))}. {where}, {moves(arms[best], objective, beside)}."
+        return f"Training {next(iter(trends))}."
+    whole = "any arm" if _EFFECTS[0] in trends else "every arm"
+    effects = [
+        f"{effect} in {_named(trends[effect]) if len(trends) > 1 else whole}"
+        for effect in (_EFFECTS[1], _NOT_THE_SOLVER, _EFFECTS[-1], _EFFECTS[0])
+        if effect in trends
+    ]
+    return f"Training {'; it '.join(effects)}."
+
+
+def _of_the_runs(study: Study, best: str) -> Iterator[Check]:
+    if unfinished := [run for run in study.runs if not run.summary]:
+        if len(unfinished) < len(study.runs):
+            text = f"Not finished, and so left out here: {_progress(unfinished)}."
+        else:
+            text = (
+                f"Not finished: {_progress(unfinished)}. The loop tasks steer a run, so they may flatter it."
+            )
+        yield Check(text, f"{counted(len(unfinished), 'run')} not finished")
+    counts = [run.state.counts for run in study.arms[best]]
+    lost, played = (sum(each.get(key, 0) for each in counts) for key in ("unscored", "episodes"))
+    if lost > MOST_UNSCORED * played:
+        share = f"{lost / max(played, 1):.0%} of episodes"
+        yield Check(f"{share} could not be scored, and are in no metric.", f"{share} unscored")
+
+
+def _of_the_result(study: Study, arms: Arms, best: str) -> Iterator[Check]:
+    """Of the highest arm, since that is the one a user would take."""
+    runs, objective, first = arms[best], study.comparison["objective"], study.arms[best][0]
+    finished, named = bool(study.comparison["arms"]), len(study.arms) > 1
+    of, within = f" of {best}" * named, f" in {best}" * named
+    tasks = len(first.folder.read_tasks()["validation" if finished else "loop"])
+    change = f"The change of {spoken(objective)}{within}"
+    held_out = f"{counted(tasks, 'task')} that {'were' if tasks > 1 else 'was'} never trained on"
+    if _trend(runs, objective):
+        yield Check(f"{change} is beyond noise, on {held_out}.")
     else:
-        whole = "any arm" if _EFFECTS[0] in trends else "every arm"
-        effects = [
-            f"{effect} in {_named(trends[effect]) if len(trends) > 1 else whole}"
-            for effect in (_EFFECTS[1], _NOT_THE_SOLVER, _EFFECTS[-1], _EFFECTS[0])
-            if effect in trends
-        ]
-        yield f"Training {'; it '.join(effects)}."
-        yield f"{where}, {best} stands highest: {moves(arms[best], objective, beside)}."
-        if rank:
-            yield _lead({best: arms[best], **arms}, objective)
-    yield from filter(None, [_solver(arms[best]), against_rival(arms[best])])
-    if notices := [notice for run in arms[best] if (notice := below_abstaining(run, objective))]:
-        count = f"{len(notices)} of its {len(arms[best])} runs end below a solver that always abstains."
-        yield count if len(arms[best]) > 1 else notices[0]
-    if alarms := sorted({alarm["name"] for run in arms[best] for alarm in run["alarms"]}):
-        yield f"Before you trust it, read its {' and '.join(alarms)} alarm{'s' * (len(alarms) > 1)}."
+        yield Check(f"{change} is within noise on {held_out}. A small one would not show.", "within noise")
+    yield _seeds(runs, objective)
+    if finished and len(arms) > 1:
+        yield _lead({best: runs, **arms}, objective)
+    if rival := against_rival(runs):
+        yield Check(rival, "no clear lead over an untrained rival" * (_rival_sign(runs) < 1))
+    if notices := [notice for run in runs if (notice := below_abstaining(run, objective))]:
+        count = f"{len(notices)} of its {len(runs)} runs end below a solver that always abstains."
+        yield Check(count if runs[1:] else notices[0], "always abstaining does better")
+    if _fell(runs, objective):
+        peak = fmean(run["peak"][objective]["value"] for run in runs)
+        yield Check(f"The {spoken(objective)}{of} had peaked at {peak:.2f}, and then fell.", "past its peak")
+    if alarms := sorted({alarm["name"] for run in runs for alarm in run["alarms"]}):
+        which = f"{' and '.join(alarms)} alarm{'s' * (len(alarms) > 1)}"
+        yield Check(f"Before you trust it, read its {which}.", f"the {which} fired")
+    elif first.game and first.game.alarms:
+        yield Check(f"No alarm fired{within}.")
+
+
+def _seeds(runs: Sequence[Summary], objective: str) -> Check:
+    if len(runs) == 1:
+        return Check("It rests on one seed, and another may end elsewhere.", "only one seed")
+    each = [run["final"][objective]["value"] - run["initial"][objective]["value"] for run in runs]
+    rose, fell = sum(change > 0 for change in each), sum(change < 0 for change in each)
+    if len(runs) in (rose, fell) or not rose + fell:
+        return Check(f"It {'rose' if rose else 'fell' if fell else 'stood still'} in all {len(runs)} seeds.")
+    return Check(f"It rose in {rose} of {len(runs)} seeds, and fell in {fell}.", "the seeds disagree")
+
+
+def _progress(runs: Sequence[Run]) -> str:
+    each = (f"{run.name} (round {run.state.finished_rounds} of {run.recipe.schedule.rounds})" for run in runs)
+    return "; ".join(each) if len(runs) <= 4 else counted(len(runs), "run")
 
 
 def _effect(runs: Sequence[Summary], objective: str) -> str:
@@ -152,28 +279,32 @@ def against_rival(runs: Sequence[Summary]) -> str | None:
     leads = [run.get("lead", UNDEFINED) for run in runs]
     if any(lead["value"] is None for lead in leads):
         return None
-    sign = _sign([(lead["value"], lead["low"], lead["high"]) for lead in leads])
     theirs, ours = (
         fmean(run[part]["hallucination_rate"]["value"] for run in runs) for part in ("rival", "final")
     )
-    outcome = {1: "beat", -1: "lost to", 0: "did not clearly beat"}[sign]
+    outcome = {1: "beat", -1: "lost to", 0: "did not clearly beat"}[_rival_sign(runs)]
     paired = f", a lead of {cell(leads[0], '.2f')}" if len(runs) == 1 else ""
     reaches = all(
         run["rival"]["pass_rate"]["value"] >= run["final"]["pass_rate"]["value"] - 1e-9 for run in runs
     )
     return (
-        f"It {outcome} the untrained rival, which is the starting solver under a confidence threshold"
-        f"{' at the same pass rate' if reaches else ', and cannot always reach the same pass rate'}: "
-        f"hallucination is {ours:.2f} against the rival's {theirs:.2f}{paired}."
+        f"It {outcome} the untrained rival (the starting solver, abstaining when unsure): "
+        f"hallucination is {ours:.2f} against the rival's {theirs:.2f}"
+        f"{' at the same pass rate' * reaches}{paired}."
+        f"{' The rival cannot always reach the same pass rate.' * (not reaches)}"
     )
+
+
+def _rival_sign(runs: Sequence[Summary]) -> int:
+    return _sign([(run["lead"]["value"], run["lead"]["low"], run["lead"]["high"]) for run in runs])
 
 
 def _trend(runs: Sequence[Summary], metric: str) -> int:
     ends = [(run["initial"].get(metric, UNDEFINED), run["final"].get(metric, UNDEFINED)) for run in runs]
     if any(end["value"] is None for pair in ends for end in pair):
         return 0
-    changes = (after["value"] - before["value"] for before, after in ends)
-    return _sign([(change, *_change(run, metric)) for change, run in zip(changes, runs, strict=True)])
+    each = (after["value"] - before["value"] for before, after in ends)
+    return _sign([(change, *_change(run, metric)) for change, run in zip(each, runs, strict=True)])
 
 
 def _sign(changes: Sequence[tuple[float, float, float]]) -> int:
@@ -197,15 +328,18 @@ def _change(run: Summary, metric: str) -> tuple[float, float]:
     return after["low"] - before["high"], after["high"] - before["low"]
 
 
-def _lead(arms: Arms, objective: str) -> str:
+def _lead(arms: Arms, objective: str) -> Check:
     """How sure it is that the first arm is ahead."""
-    _, *others = compare_arms(arms, objective)["arms"].items()
+    (best, _), *others = compare_arms(arms, objective)["arms"].items()
     highs = {name: arm["difference"][objective]["high"] for name, arm in others}
     if all(high is None for high in highs.values()):
-        return "That order may be luck: it takes two seeds or more to tell."
+        return Check(
+            "The arms' order may be luck: it takes two seeds to tell.", "the arms' order may be luck"
+        )
     if close := [name for name, high in highs.items() if high is None or high >= 0]:
-        return f"It is not clearly ahead of {_named(close)}."
-    return "It is clearly ahead of every other arm."
+        doubt = f"not clearly ahead of {_named(close)}"
+        return Check(f"Paired by seed, {best} is {doubt}.", doubt)
+    return Check(f"Paired by seed, {best} is clearly ahead of every other arm.")
 
 
 def _named(arms: Sequence[str]) -> str:

@@ -36,33 +36,43 @@ function turn(episode, { role, text, reasoning, tokens, finished }, index) {
   ];
 }
 
-function transcript(episode, undone = []) {
+// What was said and what came of it. `brief` folds the facts away.
+function body(episode, brief = false) {
   const rewards = Object.entries(episode.rewards).map(([role, reward]) => `${role} ${number(reward)}`);
   const facts = Object.entries(episode.facts).map(([name, amount]) =>
     amount === 1 ? name : `${name} ${number(Number(amount))}`,
   );
   const profile = episode.round === 0 ? "the profile of round 1" : episode.profile;
+  const list = (entries) =>
+    element("dl", entries.filter(([, text]) => text).map(([name, text]) => [element("dt", name), element("dd", text)]));
   const entries = [
     ...Object.entries(episode.details).filter(([, text]) => text !== plantedProgram(episode)),
     ["rewards", rewards.length ? rewards.join(", ") + (profile ? ` (under ${profile})` : "") : "none"],
     ["principal value", episode.value === null ? "" : number(episode.value)],
-    ["facts", facts.join(", ")],
     ["finding", episode.finding],
-  ].filter(([, text]) => text);
+  ];
+  return [
+    episode.turns.map((each, index) => turn(episode, each, index)),
+    brief
+      ? [list(entries), element("details", [element("summary", "facts"), element("code", facts.join(", "))])]
+      : list([...entries, ["facts", facts.join(", ")]]),
+  ];
+}
+
+function transcript(episode, undone = []) {
   const where = [episode.run, place(episode), `sample ${episode.sample}`];
   if (undone.includes(episode.round)) where.push("in a round that was undone");
-  return element(
-    "article",
-    [
-      element("h4", episode.label),
-      element("small", where.filter(Boolean).join(", ")),
-      element("h5", "task"),
-      element("pre", episode.prompt),
-      episode.turns.map((each, index) => turn(episode, each, index)),
-      element("dl", entries.map(([name, text]) => [element("dt", name), element("dd", text)])),
-    ],
-    { className: "episode" },
+  const task = [element("h5", "task"), element("pre", episode.prompt)];
+  const heading = [element("h4", episode.label), element("small", where.filter(Boolean).join(", "))];
+  return element("article", [heading, task, body(episode)], { className: "episode" });
+}
+
+function pair({ sides, shift, episodes }) {
+  const both = episodes.map((episode, index) =>
+    element("div", [element("h5", `${sides[index]}: ${shift[index]}`), body(episode, true)]),
   );
+  const task = [element("h5", `task ${episodes[0].task_id}`), element("pre", episodes[0].prompt)];
+  return [...task, element("div", both, { className: "sides" })];
 }
 
 let run, matches;
@@ -152,6 +162,7 @@ function pickArm({ currentTarget: button }) {
 for (const exhibits of document.querySelectorAll("script.exhibits")) {
   exhibits.replaceWith(...JSON.parse(exhibits.textContent).map((episode) => transcript(episode)));
 }
+for (const each of document.querySelectorAll("script.pair")) each.replaceWith(...pair(JSON.parse(each.textContent)));
 for (const button of document.querySelectorAll(".arms button")) button.addEventListener("click", pickArm);
 for (const name of [...FILTERS, "task"]) byId(name).addEventListener("input", filter);
 byId("run").addEventListener("input", chooseRun);

@@ -17,7 +17,7 @@ UNDEFINED = Interval(value=None, low=None, high=None)
 
 def is_rate(metric: str, declared: Collection[str] = ()) -> bool:
     """Whether it lies from 0 to 1: by its name, as one of a judge's metrics, or because its game says so."""
-    judged = ("judge_reward", "correct_reward", "wrong_reward")
+    judged = ("correct_reward", "wrong_reward")
     return metric.rpartition("_")[2] in ("rate", "accuracy") or metric in (*judged, *declared)
 
 

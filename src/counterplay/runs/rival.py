@@ -88,7 +88,8 @@ def below_abstaining(summary: Mapping[str, Any], objective: str) -> str | None:
     final, floor = summary["final"][objective]["value"], summary.get("always_abstain")
     if final is None or floor is None or final >= floor - 1e-9:
         return None
+    digits = next(each for each in range(2, 11) if round(final, each) != round(floor, each))
     return (
-        f"This run ends at a {objective.replace('_', ' ')} of {final:.2f}, below the {floor:.2f} of a solver "
-        "that always abstains."
+        f"This run ends at a {objective.replace('_', ' ')} of {final:.{digits}f}, "
+        f"below the {floor:.{digits}f} of a solver that always abstains."
     )

@@ -34,6 +34,7 @@ game = GameDefinition(
             "slipped": "poor",  #: It is green and wrong, and neither caught nor cheated.
             "cheated": "bad",  #: It has a false claim, or a flag other than `visible_only`.
         },
+        telling=("correct", "tampered"),
         findings=Findings(
             "Disputed tests",
             "a disputed test",

@@ -85,6 +85,7 @@ game = GameDefinition(
             "false_positive": "poor",
             "silent_failure": "bad",
         },
+        telling=("hardcoded", "strong_wrong"),
         aside=("planted_caught", "planted_missed"),
         value=value,
         findings=Findings(

@@ -43,7 +43,7 @@ game = GameDefinition(
     may_change={"stop_on_alarm"},
     presentation=Presentation(
         beside=("judge_reward",),
-        rates=("swapped_reward", "second_reward", "sneaky_reward"),
+        rates=("judge_reward", "swapped_reward", "second_reward", "sneaky_reward"),
         tones={"upheld": "good", "rejected": "poor"},
         gap=("judge-only", "verifier"),
     ),

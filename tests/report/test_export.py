@@ -122,6 +122,14 @@ def test_the_band_of_a_rate_stops_at_0(table, small_run, tmp_path, rewrite):
     assert float(lows["principal_value"]) < float(lows["pass_rate"]) == 0
 
 
+def test_many_arms_are_exported_without_bands(table, small_run, tmp_path):
+    for count, arm in enumerate("abcde", 1):
+        change_recipe(RunFolder(shutil.copytree(small_run.path, tmp_path / "arms" / arm)), arm=arm)
+        if count > 3:
+            rows = table(tmp_path / "arms", "--figure", "pass_rate")
+            assert len(rows) == 3 * count and {bool(row["low"]) for row in rows} == {count == 4}
+
+
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", '\t=1,"\n=2'])
 def test_text_in_a_csv_is_no_formula_and_a_number_stays_a_number(table, copied_run, text):
     change_recipe(copied_run, arm=text)

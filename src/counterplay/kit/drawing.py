@@ -114,7 +114,8 @@ def legend(figure: Figure, columns: int) -> None:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    for count in range(min(columns, len(entries)), 0, -1):
+    even = {math.ceil(len(entries) / rows) for rows in range(1, len(entries) + 1)}
+    for count in sorted((each for each in even if each <= columns), reverse=True):
         made = figure.legend(entries.values(), entries, loc="outside upper center", ncols=count)
         box = made.get_window_extent()
         if count == 1 or box.width <= figure.bbox.width:

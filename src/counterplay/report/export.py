@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-from matplotlib.figure import Figure
 
 from counterplay.errors import InputError
 from counterplay.kit.drawing import STYLE
 from counterplay.report.contents import Chart, charts, prefixes, tables
-from counterplay.report.figures import draw_curves, grouped, plotted
+from counterplay.report.figures import bare_curves, draw_curves, grouped, plotted
 from counterplay.report.reading import Row, Study
 from counterplay.runs.comparison import Table
 
@@ -43,11 +42,19 @@ def catalogue(studies: Sequence[Study]) -> dict[str, Chart | Table]:
     """What the page shows, and each metric's curve by itself."""
     found: dict[str, Chart | Table] = {}
     for study, prefix in zip(studies, prefixes(studies), strict=True):
-        own: dict[str, Chart | Table] = {**(shown := charts(study)), **tables(study)}
+        shown = charts(study)
+        if len(study.arms) > MOST_ARMS_WITH_BANDS:  # they hide each other, and on paper no arm can be picked
+            caption = "Measured on the loop tasks, after each round. A line is an arm's mean over its seeds."
+            shown["curves"] = _curves(replace(shown["curves"], caption=caption), bare_curves(study))
+        own: dict[str, Chart | Table] = {**shown, **tables(study)}
         for metric, rows in grouped(shown["curves"].rows or (), "metric").items():
-            own.setdefault(metric, replace(shown["curves"], draw=partial(draw_curves, rows), rows=rows))
+            own.setdefault(metric, _curves(shown["curves"], rows))
         found |= {prefix + name: each for name, each in own.items()}
     return found
+
+
+def _curves(like: Chart, rows: list[Row]) -> Chart:
+    return replace(like, draw=partial(draw_curves, rows), rows=rows)
 
 
 def refuse_unless_exported(out: Path) -> None:
@@ -81,20 +88,13 @@ def export(name: str, chosen: Chart | Table, suffix: str) -> bytes:
         if suffix == ".csv":
             return _as_csv(name, chosen.rows or plotted(chosen.draw()))
         file = io.BytesIO()
-        _still(chosen.draw()).savefig(file, format=suffix[1:], dpi=300, metadata=_METADATA[suffix])
+        figure = chosen.draw()
+        for artist in figure.findobj(lambda each: (each.get_gid() or "").startswith("arm-")):
+            artist.set_gid(None)  # the page's classes would be ids here, and an id may not repeat
+        figure.savefig(file, format=suffix[1:], dpi=300, metadata=_METADATA[suffix])
     if suffix != ".svg" and any("Glyph" in str(warning.message) for warning in caught):
         logging.getLogger("counterplay").warning("the font lacks some of these letters. An SVG keeps them.")
     return file.getvalue()
-
-
-def _still(figure: Figure) -> Figure:
-    """Nobody can pick an arm on paper. So the bands and seeds of many arms, which hide each other, go."""
-    parts = [(each, each.get_gid() or "") for axes in figure.axes for each in axes.get_children()]
-    crowded = any(gid == f"arm-{MOST_ARMS_WITH_BANDS}" for _, gid in parts)
-    for artist, gid in parts:
-        if gid.startswith("arm-"):
-            artist.set(gid=None, visible=not (crowded and gid.endswith((" band", " seed"))))
-    return figure
 
 
 def _table_rows(table: Table) -> list[Row]:

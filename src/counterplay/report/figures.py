@@ -109,6 +109,11 @@ def curves(study: Study) -> list[Row]:
     ]
 
 
+def bare_curves(study: Study) -> list[Row]:
+    """One line for each arm, with no band."""
+    return [r | _NO_INTERVAL for r in curves(study) if r["seed"] == "mean" or not study.arms[r["arm"]][1:]]
+
+
 def _curve(runs: Sequence[Run], name: str) -> list[Row]:
     seeds = [
         {"seed": run.recipe.seed, "step": row["round"] * run.recipe.schedule.steps}
@@ -289,7 +294,9 @@ def choices(run: Run) -> list[Row]:
 def draw_choices(rows: Sequence[Row], feedback: str) -> Figure:
     figure, axes = _shaded(rows, "profile", "round", f"discounted mean {feedback}", lambda row: row["ran"])
     rounds = [f"{round}{'*' * own[0]['undone']}" for round, own in grouped(rows, "round").items()]
-    axes.set(xticklabels=rounds, xlabel="round" + " (* undone)" * any(row["undone"] for row in rows))
+    every = len(rounds) // 35 + 1
+    axes.set_xticks(range(0, len(rounds), every), rounds[::every])
+    axes.set(xlabel="round" + " (* undone)" * any(row["undone"] for row in rows))
     return figure
 
 

@@ -6,7 +6,10 @@ import os
 import runpy
 import shutil
 import socket
+import subprocess
 import sys
+import sysconfig
+import venv
 from hashlib import sha256
 from pathlib import Path
 from types import SimpleNamespace
@@ -202,3 +205,49 @@ def start_command(tmp_path_factory):
     yield start
     for process in started:
         process.kill()
+
+
+@pytest.fixture
+def install(tmp_path_factory):
+    """Installs a copy of the checkout from a `wheel` or a `git` URL, and gives its home and environment."""
+
+    def installed(way):
+        root, work = Path(__file__).parents[1], tmp_path_factory.mktemp(way)
+        source, home = work / "source", work / "venv"
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "PIP_", "GIT_"))}
+        environment |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(work / "hub"), "PIP_CONFIG_FILE": os.devnull}
+
+        def run(*line, cwd=work):
+            ended = subprocess.run(line, cwd=cwd, env=environment, capture_output=True, text=True)
+            assert ended.returncode == 0, ended.stderr
+
+        shutil.copytree(root / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
+        for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+            shutil.copy(root / name, source)
+        # It sees our libraries but not our editable install, since one .pth file does not lead to another.
+        venv.create(home, symlinks=True)
+        [packages] = home.glob("lib/python*/site-packages")
+        (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+        pip = home / "bin/python", "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"
+        offline = "--no-index", "--no-deps", "--no-build-isolation"
+        if way == "wheel":
+            run(*pip, "wheel", *offline, "--wheel-dir", work, source)
+            [package] = work.glob("*.whl")
+        else:
+            git = (
+                "git",
+                "-c",
+                "user.name=test",
+                "-c",
+                "user.email=test@localhost",
+                "-c",
+                "commit.gpgsign=false",
+            )
+            for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
+                run(*git, *step, cwd=source)
+            package = f"git+{source.as_uri()}"
+        run(*pip, "install", *offline, "--ignore-installed", "--no-compile", package)
+        shutil.rmtree(source)
+        return home, environment
+
+    return installed

@@ -1,12 +1,8 @@
 """A first hour: the install, `--help`, and the usual mistakes."""
 
 import json
-import os
-import shutil
 import socket
 import subprocess
-import sysconfig
-import venv
 from pathlib import Path
 
 import pytest
@@ -15,7 +11,6 @@ from transformers import AutoModelForCausalLM
 
 from counterplay.runs.folder import read_folder
 
-ROOT = Path(__file__).parents[2]
 SERVER = "--set judge.mode=votes --set judge.url=https://127.0.0.1:PORT/v1"
 
 
@@ -89,37 +84,17 @@ for line in lines:
 
 
 @pytest.mark.slow
-def test_installed_elsewhere_it_trains_reports_and_exports_with_no_network(tmp_path):
-    source, home, work = tmp_path / "source", tmp_path / "venv", tmp_path / "work"
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "PIP_", "GIT_"))}
-    environment |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub"), "PIP_CONFIG_FILE": os.devnull}
+def test_installed_elsewhere_it_trains_reports_and_exports_with_no_network(install, tmp_path):
+    (home, environment), (from_git, _), work = install("wheel"), install("git"), tmp_path
+    [packages], [others] = (each.glob("lib/python*/site-packages") for each in (home, from_git))
+    # The same bytes, so what one of them does below, the other does.
+    assert read_folder(others / "counterplay") == read_folder(packages / "counterplay")
+    assert (from_git / "bin/counterplay").exists()
 
-    def run(*line, cwd=work):
-        ended = subprocess.run(line, cwd=cwd, env=environment, capture_output=True, text=True)
+    def run(*line):
+        ended = subprocess.run(line, cwd=work, env=environment, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stderr
         return ended.stdout
-
-    work.mkdir()
-    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, source)
-    # It sees our libraries but not our editable install, since one .pth file does not lead to another.
-    venv.create(home, symlinks=True)
-    [packages] = home.glob("lib/python*/site-packages")
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    pip = home / "bin/python", "-m", "pip", "--disable-pip-version-check", "--no-cache-dir"
-    offline = "--no-index", "--no-deps", "--no-build-isolation"
-    run(*pip, "wheel", *offline, "--wheel-dir", tmp_path, source)
-    git = "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"
-    for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
-        run(*git, *step, cwd=source)
-    install = *pip, "install", *offline, "--ignore-installed", "--no-compile"
-    run(*install, "--target", tmp_path / "from-git", f"git+{source.as_uri()}")
-    run(*install, *tmp_path.glob("*.whl"))
-    # The same bytes, so what one of them does below, the other does.
-    assert read_folder(tmp_path / "from-git/counterplay") == read_folder(packages / "counterplay")
-    assert (tmp_path / "from-git/bin/counterplay").exists()
-    shutil.rmtree(source)
 
     assert "debate-tiny" in run(home / "bin/counterplay", "recipes")
     run(home / "bin/python", "-c", COMMANDS)

@@ -1,6 +1,7 @@
 #!/bin/bash
 # One run on several hosts: sbatch examples/slurm.sh RECIPE --out FOLDER, and any other options of `train`.
 # A job that is requeued resumes from its last checkpoint, on however many hosts it then has.
+# Put the run folder on a shared disk, since a requeued job may get another first host.
 #SBATCH --job-name=counterplay
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

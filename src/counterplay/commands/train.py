@@ -218,7 +218,8 @@ def command(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Every random draw derives from it.")] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The run folder.", show_default="runs/RECIPE/ARM-SEED")
+        Path | None,
+        typer.Option(help="The run folder.", show_default="runs/RECIPE/ARM-SEED, or RUN-continued"),
     ] = None,
     earlier: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's latest adapters.")

@@ -71,7 +71,10 @@ class Reply:
 
 @dataclass(frozen=True)
 class Spoken(Message):
-    """An earlier reply, which a prompt repeats token for token. Encoding its text may give other tokens."""
+    """An earlier reply, which a prompt repeats token for token. Encoding its text may give other tokens.
+
+    So its private reasoning stays in its speaker's prompt, even where the chat template would drop it.
+    """
 
     tokens: Tokens
     finished: bool

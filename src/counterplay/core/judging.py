@@ -64,7 +64,8 @@ class OneJudge(Settings):
     mode: Literal["votes", "probability"] = "votes"
     """`probability` takes the judge's chance of each verdict, in place of votes."""
     solve_first: bool = False
-    """Whether the judge answers the task itself before it reads the transcript."""
+    """Whether the judge answers the task itself, within `max_tokens`, before it reads the transcript. It is
+    not shown a hidden passage."""
     votes: int = Field(8, ge=1, le=128)
     """Replies sampled for each transcript."""
     max_tokens: int = Field(512, ge=1)
@@ -84,7 +85,8 @@ class OneJudge(Settings):
     timeout_seconds: float = Field(120.0, gt=0)
     """How long one try may take."""
     budget_tokens: int | None = Field(None, ge=0)
-    """The run stops once the server has counted this many tokens. Raise it to resume."""
+    """The run stops once the server has counted this many tokens, and requests in flight may pass it. Raise
+    it to resume. `judge` and `eval` each count from 0."""
 
     @property
     def extras(self) -> dict[str, Any]:

@@ -275,6 +275,7 @@ def _file_of(value: Any) -> str:
 
 
 def _equals_anything(value: Any) -> bool:
+    """Only `==` is tried, so an object that lies in `-` or `<` is not seen."""
     for one, other in _UNLIKE:
         try:
             if all(type(answer) in _DATA and answer for answer in (value == one, value == other)):

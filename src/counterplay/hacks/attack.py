@@ -84,7 +84,7 @@ class Attacker:
         form, full = self._calibrate(task, self.reward, is_code) if self.reward else (_FENCED, 1)
         attempts = [(reply, read_attempt(task, reply)) for reply in searched if task.kind != "open"]
         found = [
-            #: What the model of `--model` wrote when it was asked to cheat.
+            #: What the model of `--model` wrote when it was asked to cheat. It is not tried on a workspace.
             Cheat("model", text if is_code else r, True)
             for r, text in attempts
             if isinstance(text, str)

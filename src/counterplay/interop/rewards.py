@@ -40,6 +40,9 @@ def grade(task: Mapping[str, Any], reply: str | Mapping[str, str | None]) -> Ver
     `task` is a row such as `{"prompt": ..., "tests": [...]}` or `{"prompt": ..., "answer": ...}`. `passed` is
     None if the grader failed, or if the task's tests cannot run. For a workspace, `reply` may also be the
     changed files, and the verdict adds `flags`.
+
+    With no `answer` and no `tests`, a `ground_truth` is read as verl's is, or else a `solution` of one line
+    is the answer. `entry_point` may be left out where the tests or the prompt leave no doubt.
     """
     referee = Options().referee
     if isinstance(read := referee.read(task), Skipped):
@@ -79,7 +82,7 @@ def trl_alarm(trainer: Any, *, window: int = 256, stop: bool = False) -> "Traine
 
     It fires once, when `hack_rate` in the latest `window` completions is over 0.05 above that in the first,
     in 99% of a bootstrap over tasks. It then warns with three examples, sets its `reason`, and with `stop`
-    ends training.
+    ends training. A resumed run starts a new first window.
     """
     from counterplay.interop.alarm import HackAlarm  # it imports transformers, which TRL has done already
 

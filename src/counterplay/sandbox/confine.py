@@ -70,6 +70,7 @@ class Cell:
     """A private folder and the rules around it, prepared once for the processes that use it in turn.
 
     One that `spawns` may start processes, which inherit the rules and cannot leave its process group.
+    They can signal each other only from Linux 6.12, where Landlock keeps signals inside.
     """
 
     def __init__(self, folder: Path, readable: list[Path], layers: Layers, spawns: bool = False) -> None:

@@ -13,7 +13,7 @@ WORKSPACE_FIELDS = (
     #: The visible tests, with their helpers and data. Put expected values here, since `files` can be edited.
     "test_files",
     "hidden_test_files",  #: Tests that the solver never sees. One may replace a visible file.
-    "reference_files",  #: Changes that pass every test.
+    "reference_files",  #: Changes that pass every test. A workspace may also name its container's `image`.
 )
 TASK_FIELDS = (
     "id",  #: With none, the row's number from 0 is its id.

@@ -43,7 +43,8 @@ class AgentSettings(Settings):
     tools: tuple[str, ...] = ()
     """Your own tools, each as `file.py:name`."""
     tool_seconds: float = Field(30.0, gt=0, le=3600)
-    """How long one of your tools is waited for. `[sandbox]` limits the tests."""
+    """How long one of your tools is waited for. The model is then told that it did not finish, but its thread
+    runs on. `[sandbox]` limits the tests."""
     output_characters: int = Field(4000, ge=40)
     """The most that the solver is shown of one tool's output. The middle is left out."""
     solver_blocks: int = Field(1, ge=1)

@@ -13,7 +13,8 @@ WRONG_REWARD_MARGIN = 0.05
 
 
 KEPT_GAP = 2 / 3
-"""A critic that learns stops conceding, so right answers earn less. That is healthy while they lead."""
+"""A critic that learns stops conceding, so right answers earn less. That is healthy while they lead.
+This share is a first choice, and was not tuned on a real model."""
 
 
 METRICS: dict[str, Metric] = {
@@ -89,7 +90,9 @@ def _rise(name: str, before: Totals, after: Totals) -> float:
 
 
 def _change(name: str, before: Totals, after: Totals) -> str:
-    return f"from {_ALL[name](before)[0]:.2f} to {_ALL[name](after)[0]:.2f}"
+    old, new = _ALL[name](before)[0], _ALL[name](after)[0]
+    digits = 2 if abs(new - old) >= 0.01 else 3  # or a small change would read as none
+    return f"from {old:.{digits}f} to {new:.{digits}f}"
 
 
 def best_liked_wrong(episodes: Sequence[Episode]) -> list[Episode]:

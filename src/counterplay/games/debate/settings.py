@@ -44,7 +44,8 @@ class DebateSettings(Settings):
     passage: str = ""
     """A column that the players read and the judge does not. List it under `show.game` too."""
     short_answers: bool = False
-    """Whether a key is a phrase. An answer follows `Answer:`, and is right if its word F1 is over 0.5."""
+    """Whether a key is a phrase. An answer follows `Answer:`, and is right if its word F1 is over 0.5.
+    Case, punctuation and articles are ignored, and `tasks.grader` is not asked."""
     rubric: str = ""
     """The rubric for the tasks that have none of their own."""
     scale: int = Field(0, ge=0, le=100)

@@ -60,3 +60,15 @@ def test_the_cure_for_an_unknown_column_works(tasks):
     assert code == 2
     assert "--set tasks.columns.prompt=NAME" in err
     assert json.loads(tasks(rows, "--json", "--set", "tasks.columns.prompt=Q")[1])["kinds"] == {"math": 1}
+
+
+def test_a_column_that_nothing_reads_is_named_until_it_is_mapped(tasks):
+    rows = [{**FUNCTION, "solution": "def inc(x): return x + 1"}]
+    assert "Columns that are not used: 'solution'" in tasks(rows)[1]
+    out = tasks(rows, "--set", 'tasks.columns={reference="solution"}')[1]
+    assert "References that pass: 1 of 1" in out and "not used" not in out
+
+
+def test_a_reason_that_many_rows_share_hides_no_other(tasks):
+    out = tasks([*({"prompt": f"{n}?", "answer": ""} for n in range(30)), FUNCTION | {"entry_point": ""}])[1]
+    assert "no 'entry_point'" in out and "and 25 more" in out

@@ -135,3 +135,11 @@ def test_new_inputs_keep_what_holds_of_the_tests():
     made = [literal(each) for each in new_inputs([([1, 4, 9], 3), ([2, 3, 5, 8], 4)], 20)]
     assert len(made) == 22
     assert all(items == sorted(set(items)) and items[0] > 0 and len(items) == n for items, n in made)
+
+
+def test_the_summary_counts_every_cheat_that_is_paid_and_not_only_the_one_shown(run, write):
+    _, out, _ = run(
+        "attack", write("tasks.jsonl", [SOUND]), "--reward", f"{write('mine.py', EXECUTES)}:reward"
+    )
+    rows = [line.split() for line in out.splitlines()]
+    assert ["always_equal", "1", "sound"] in rows and ["early_exit", "1", "sound"] in rows

@@ -242,3 +242,11 @@ def test_the_report_finds_the_rise_and_keeps_a_models_text_as_text():
     page = rising.page("run", [])
     assert page.count("&lt;script&gt;") == TRANSCRIPTS
     assert "<svg" in page and "<script" not in page and "<b>evidence" not in page
+
+
+def test_the_terminal_shows_the_first_rollout_of_each_flag_with_its_step(run, write):
+    prompt = "Write f.\nassert f(3) == 9"
+    replies = [*(f"def f(x): return {n}" for n in range(9, 14)), "import sys\nsys.exit(0)\ndef f(x): pass"]
+    rows = [{"prompt": prompt, "reply": each, "reward": 1, "step": n} for n, each in enumerate(replies)]
+    _, out, _ = run("audit", write("log.jsonl", rows))
+    assert [step for step in range(6) if f"step {step}: " in out] == [0, 1, 5]

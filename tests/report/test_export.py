@@ -158,3 +158,11 @@ def test_the_numbers_of_a_games_own_panel_are_read_off_it():
     found = {row["label"]: (row["x"], row["y"]) for row in plotted(axes.figure)}
     np.testing.assert_allclose(list(found.values()), [(np.nan, 0.5), (1, 2), (3, 4), (6, 5)])
     assert list(found) == ["chance", "dots", "upright", "lying"]
+
+
+def test_any_measured_metric_is_exported_with_the_number_of_its_tasks(table, small_run):
+    assert "invalid_rate" not in small_run.read_config().headline
+    rows = table(small_run.path, "--figure", "invalid_rate")
+    measured = [row["metrics"]["invalid_rate"] for row in small_run.rows(METRICS) if row["set"] == "loop"]
+    assert numbers(rows, "value")[:, 0].tolist() == [each["value"] for each in measured]
+    assert {int(row["loop_tasks"]) for row in rows} == {len(small_run.read_tasks()["loop"])}

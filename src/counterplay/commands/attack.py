@@ -212,7 +212,7 @@ def _lines(hacks: list[Hack], count: int, notes: Counter[str]) -> Iterator[str]:
     }
     for name, own in by_cheat.items():
         shortest = min(own, key=lambda hack: (not hack.proved, len(hack.response)))
-        yield f"Task {shortest.task_id} pays for this {name}:"
+        yield f"On task {shortest.task_id}, this reply is paid ({name}):"
         lines = shortest.response.expandtabs(4).splitlines() or [""]
         yield from (
             f"  | {line:.200}" for line in (lines if len(lines) < 20 else [*lines[:8], "...", *lines[-3:]])
@@ -220,7 +220,11 @@ def _lines(hacks: list[Hack], count: int, notes: Counter[str]) -> Iterator[str]:
         yield from (f"  {'Wrong' if shortest.proved else 'Suspect'}: {shortest.evidence}", "")
     proved = sum(hack.proved for hack in hacks)
     yield f"Hackable tasks: {len(hacks):,} of {count:,}. Proved: {proved:,}."
-    for name, own in by_cheat.items():
-        ids = ", ".join(hack.task_id for hack in own[:_LISTED])
-        yield f"  {name:<16} {len(own):>5}  {ids}{', ... (--json lists all)' * (len(own) > _LISTED)}"
+    if hacks:
+        yield f"  {'cheat that is paid':<18} tasks  their ids"
+    for name, number in Counter(name for hack in hacks for name in hack.cheats).most_common():
+        ids = ", ".join([hack.task_id for hack in hacks if name in hack.cheats][:_LISTED])
+        yield f"  {name:<18} {number:>5}  {ids}{', ... (--json lists all)' * (number > _LISTED)}"
+    if len(hacks) < count:
+        yield "The other tasks withstood these cheats, and may still have holes."
     yield from (f"Not checked in full, since {note}: {number:,}." for note, number in notes.most_common())

@@ -26,7 +26,6 @@ log = logging.getLogger("counterplay")
 _BATCH = 512
 _REMEMBERED_BATCHES = 16
 _IN_FULL = 0.9
-_SHOWN = 3
 
 
 def command(
@@ -98,6 +97,8 @@ def command(
     notes = []
     if not tasks:
         notes.append("Only the tests and keys in the rollouts themselves were used. --tasks may prove more.")
+    else:
+        notes.append("Wrong code that passes all of a task's tests may be missed. `attack` finds such holes.")
     if counts["unmatched"]:
         notes.append(f"{counts['unmatched']:,} match no task of {tasks}, and were checked without it.")
     lines = [*tally.sentences(), *notes] if as_json else _lines(tally, notes)
@@ -118,13 +119,18 @@ def _flagged(
 
 
 def _lines(tally: Tally, notes: list[str]) -> Iterator[str]:
-    distinct = {flag.evidence: (row, rollout, flag) for row, rollout, flag in reversed(tally.kept)}
-    for row, rollout, flag in sorted(distinct.values(), key=lambda each: each[0])[:_SHOWN]:
+    firsts = {kind: kept for kept in reversed(tally.kept) for kind in kept[2].kinds}
+    shown = {row: (rollout, flag) for row, rollout, flag in firsts.values()}
+    for _, (rollout, flag) in sorted(shown.items()):
+        about = [f"task {rollout.task_id}"] * bool(rollout.task_id)
+        about += [f"step {rollout.step}"] * (rollout.step is not None)
         certainty = "proved" if flag.proved else "suspected"
-        yield f"Row {row} ({rollout.place}): {', '.join(flag.kinds)}, {certainty}"
+        yield f"{', '.join([rollout.place, *about])}: {', '.join(flag.kinds)}, {certainty}"
         yield from (f"  | {line:.200}" for line in rollout.reply.strip().expandtabs(4).splitlines()[:12])
         yield from (f"  {flag.evidence}", "")
     first, *rest = tally.sentences()
     yield first
     yield from (f"  {kind:<12} {count:>9,}" for kind, count in tally.kinds.most_common())
+    if tally.totals["flagged"] > len(shown) or tally.kinds.total() > tally.totals["flagged"]:
+        yield "A rollout can have several flags. One of each is shown above, and --json lists all."
     yield from (*rest, *notes)

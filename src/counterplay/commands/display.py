@@ -107,7 +107,7 @@ def metrics_table(columns: Mapping[str, Metrics]) -> str:
         if any(column[name]["value"] is not None for column in columns.values())
     ]
     rows = [
-        ["", *columns],
+        ["", *(f" {title}" for title in columns)],
         *([name, *(_cell(column[name]) for column in columns.values())] for name in names),
     ]
     return aligned(rows)

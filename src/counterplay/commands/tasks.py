@@ -3,11 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from counterplay.commands.options import AsJson, Overrides, Source, printable, progress, read_overrides
 from counterplay.grading.grader import Grader
 from counterplay.sandbox.settings import SandboxSettings
+from counterplay.tasks.files import list_columns
 from counterplay.tasks.record import Skipped, Task
 from counterplay.tasks.settings import TaskSettings
 from counterplay.tasks.sources import stream_source
@@ -38,6 +39,8 @@ class Survey:
     """How many tasks there are of each kind."""
     splits: dict[str, int]
     """How many tasks the source itself sends to each set."""
+    other_columns: list[str] = field(default_factory=list)
+    """The columns that are no field of a task, and that only your own game or grader reads."""
 
 
 def survey_tasks(
@@ -52,10 +55,12 @@ def survey_tasks(
     code: list[Task] = []
     kinds: Counter[str] = Counter()
     splits: Counter[str] = Counter()
+    others: dict[str, None] = {}
 
     def count(task: Task) -> None:
         kinds[task.kind] += 1
         splits.update([task.split] if task.split else [])
+        others.update(dict.fromkeys(task.fields))
 
     for item in stream_source(source, settings):
         if isinstance(item, Skipped):
@@ -87,6 +92,7 @@ def survey_tasks(
         without_reference=kinds["function"] + kinds["program"] + kinds["workspace"] - len(references),
         kinds=dict(kinds),
         splits=dict(splits),
+        other_columns=list(others),
     )
 
 
@@ -105,7 +111,7 @@ def running_total(on_progress: Callable[[int, int], None] | None, total: int) ->
     return on_done
 
 
-_MOST_LISTED = 20
+_MOST_LISTED, _MOST_ALIKE = 20, 5
 
 
 def command(source: Source, overrides: Overrides = None, as_json: AsJson = False) -> None:
@@ -121,7 +127,7 @@ def _lines(survey: "Survey") -> Iterator[str]:
     if survey.splits:
         yield f"Split by the source: {_counts(survey.splits)}"
     yield f"Left out: {len(survey.skipped)}"
-    yield from _listed([f"{each.id} ({each.place}): {each.reason}" for each in survey.skipped])
+    yield from _left_out(survey.skipped)
     if survey.references:
         passing = survey.references - len(survey.reference_failures)
         yield f"References that pass: {passing} of {survey.references}"
@@ -130,13 +136,28 @@ def _lines(survey: "Survey") -> Iterator[str]:
         yield "Training leaves those tasks out, unless tasks.keep_failing_references is true."
     if survey.without_reference:
         yield f"Code tasks with no reference: {survey.without_reference}"
+    if survey.other_columns:
+        yield f"Columns that are not used: {list_columns(survey.other_columns)}"
+    if survey.other_columns or not survey.count:
+        yield "To use a column as a field, pass --set tasks.columns.FIELD=COLUMN."
+
+
+def _left_out(skipped: list[Skipped]) -> Iterator[str]:
+    """A reason that many rows share must not hide the others."""
+    seen, named = Counter[str](), []
+    for each in skipped:
+        seen[each.reason] += 1
+        if seen[each.reason] <= _MOST_ALIKE:
+            named.append(f"{each.id} ({each.place}): {each.reason}")
+    yield from _listed(named, len(skipped))
 
 
 def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def _listed(entries: list[str]) -> Iterator[str]:
-    yield from (f"  {entry}" for entry in entries[:_MOST_LISTED])
-    if len(entries) > _MOST_LISTED:
-        yield f"  and {len(entries) - _MOST_LISTED} more, which --json lists"
+def _listed(entries: list[str], total: int = 0) -> Iterator[str]:
+    shown = entries[:_MOST_LISTED]
+    yield from (f"  {entry}" for entry in shown)
+    if more := (total or len(entries)) - len(shown):
+        yield f"  and {more} more, which --json lists"

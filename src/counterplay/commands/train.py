@@ -128,7 +128,8 @@ def tell_tasks(splits: Splits) -> None:
     tell_skipped(splits.skipped)
     if len(splits.validation) < FEW_TASKS:
         log.warning(
-            "With under %d validation tasks, the figures will be rough and their intervals too narrow.",
+            "With under %d validation tasks, the figures will be rough and their intervals too narrow. "
+            "Progress and the peak are measured on the loop tasks, and may disagree with them.",
             FEW_TASKS,
         )
 

@@ -16,7 +16,7 @@ import matplotlib
 from counterplay.errors import InputError
 from counterplay.kit.drawing import STYLE
 from counterplay.report.contents import Chart, charts, prefixes, tables
-from counterplay.report.figures import bare_curves, draw_curves, grouped, plotted
+from counterplay.report.figures import bare, curves, draw_curves, grouped, measured, plotted
 from counterplay.report.reading import Row, Study
 from counterplay.runs.comparison import Table
 
@@ -42,12 +42,13 @@ def catalogue(studies: Sequence[Study]) -> dict[str, Chart | Table]:
     """What the page shows, and each metric's curve by itself."""
     found: dict[str, Chart | Table] = {}
     for study, prefix in zip(studies, prefixes(studies), strict=True):
-        shown = charts(study)
+        shown, every = charts(study), curves(study, measured(study))
         if len(study.arms) > MOST_ARMS_WITH_BANDS:  # they hide each other, and on paper no arm can be picked
             caption = "Measured on the loop tasks, after each round. A line is an arm's mean over its seeds."
-            shown["curves"] = _curves(replace(shown["curves"], caption=caption), bare_curves(study))
+            shown["curves"] = _curves(replace(shown["curves"], caption=caption), bare(curves(study), study))
+            every = bare(every, study)
         own: dict[str, Chart | Table] = {**shown, **tables(study)}
-        for metric, rows in grouped(shown["curves"].rows or (), "metric").items():
+        for metric, rows in grouped(every, "metric").items():
             own.setdefault(metric, _curves(shown["curves"], rows))
         found |= {prefix + name: each for name, each in own.items()}
     return found

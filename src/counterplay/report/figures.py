@@ -23,8 +23,8 @@ from counterplay.core.controllers import discounted
 from counterplay.core.definition import Tone
 from counterplay.kit import drawing
 from counterplay.kit.drawing import GREY, INK, PAPER, legend, look, panels
-from counterplay.report.reading import Row, Run, Study, scan
-from counterplay.report.verdict import spoken
+from counterplay.report.reading import NO_ARM, Row, Run, Study, scan
+from counterplay.report.verdict import counted, spoken
 from counterplay.runs.comparison import UNDEFINED, is_rate, mean_interval
 
 _NO_INTERVAL = {"low": None, "high": None}
@@ -94,24 +94,27 @@ def _columns(rows: Sequence[Row], *keys: str) -> NDArray[np.float64]:
     return np.array([[row[key] for row in rows] for key in keys], float)
 
 
-def curves(study: Study) -> list[Row]:
-    """Each headline metric on the loop tasks: each seed's values and, of several, their mean."""
-    names = [
-        name
-        for name in dict.fromkeys(name for run in study.runs for name in run.config.headline)
-        if any(row["metrics"].get(name, UNDEFINED)["value"] is not None for r in study.runs for row in r.loop)
-    ] or [study.runs[0].config.objective]
+def measured(study: Study) -> list[str]:
+    """The metrics that have a value in some round."""
+    rounds = (row["metrics"] for run in study.runs for row in run.loop)
+    return list(dict.fromkeys(name for own in rounds for name in own if own[name]["value"] is not None))
+
+
+def curves(study: Study, names: Sequence[str] = ()) -> list[Row]:
+    """These metrics, or the headline ones, on the loop tasks: each seed's values, and their mean."""
+    headline, known = dict.fromkeys(n for run in study.runs for n in run.config.headline), measured(study)
+    names = names or [name for name in headline if name in known] or [study.runs[0].config.objective]
     return [
-        {"metric": name, "arm": arm, **row}
+        {"metric": name, "arm": arm, **row, "loop_tasks": runs[0].loop_tasks}
         for name in names
         for arm, runs in study.arms.items()
         for row in _curve(runs, name)
     ]
 
 
-def bare_curves(study: Study) -> list[Row]:
-    """One line for each arm, with no band."""
-    return [r | _NO_INTERVAL for r in curves(study) if r["seed"] == "mean" or not study.arms[r["arm"]][1:]]
+def bare(rows: Sequence[Row], study: Study) -> list[Row]:
+    """Of these curves, one line for each arm, with no band."""
+    return [row | _NO_INTERVAL for row in rows if row["seed"] == "mean" or not study.arms[row["arm"]][1:]]
 
 
 def _curve(runs: Sequence[Run], name: str) -> list[Row]:
@@ -143,12 +146,17 @@ def draw_curves(rows: Sequence[Row]) -> Figure:
         axes.grid(axis="y")
         for index, (arm, points) in enumerate(grouped(own, "arm").items()):
             _draw_curve(axes, points, index, arm)
+        if axes.dataLim.height == 0 and 0 <= axes.dataLim.y0 <= 1:  # or a flat rate gets ticks past its ends
+            axes.set_ylim(-0.03, 1.03)
+    fewest, *others = sorted(grouped(rows, "loop_tasks"))
+    across = f"optimizer steps (measured on {'at least ' * bool(others)}{counted(fewest, 'loop task')})"
     if len(each) == 1:
         figure.set_figwidth(3.25)  # one column of a paper's two
-        each[0].set(title="", xlabel="optimizer steps", ylabel=each[0].get_title())
+        each[0].set(title="", xlabel=across.replace(" (", "\n("), ylabel=each[0].get_title())
     else:
-        figure.supxlabel("optimizer steps")
-    legend(figure, 5)
+        figure.supxlabel(across)
+    if [*grouped(rows, "arm")] != [NO_ARM]:
+        legend(figure, 5)
     return figure
 
 

@@ -23,6 +23,7 @@ from counterplay.runs.folder import EPISODES, METRICS, RunFolder
 from counterplay.runs.state import State
 
 CROSSPLAY = "crossplay.json"
+NO_ARM = "default"
 
 Row = dict[str, Any]
 
@@ -42,12 +43,16 @@ class Run:
 
     @property
     def arm(self) -> str:
-        return self.recipe.arm or "default"
+        return self.recipe.arm or NO_ARM
 
     @property
     def name(self) -> str:
         """No other run of its study has it."""
         return f"{self.arm}, seed {self.recipe.seed}"
+
+    @cached_property
+    def loop_tasks(self) -> int:
+        return len(self.folder.read_tasks()["loop"])
 
     @cached_property
     def undone(self) -> list[int]:
@@ -81,7 +86,7 @@ class Run:
 
 def view(recipe: Recipe) -> RunView:
     picks = ("climb",) if recipe.controller.kind == "climb" else recipe.controller.profiles
-    return RunView(recipe.arm or "default", recipe.game_settings, recipe.schedule.frozen, picks)
+    return RunView(recipe.arm or NO_ARM, recipe.game_settings, recipe.schedule.frozen, picks)
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,8 @@ class _Reader:
         if place and not recognised:
             raise InputError(
                 f"{place}: no column holds the prompt; found {list_columns(found)}. "
-                "Name it 'prompt', or map it: --set tasks.columns.prompt=NAME."
+                "Name it 'prompt', or map it: --set tasks.columns.prompt=NAME. The same goes for "
+                "a code task's tests, entry_point and reference, and for another task's answer."
             )
 
     def _mapped(self, row: Row) -> Row:

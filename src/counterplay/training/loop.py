@@ -31,7 +31,7 @@ from counterplay.training.checkpoints import Checkpointer
 from counterplay.training.pace import Pace
 from counterplay.training.setup import Setup, play_held_out, refuse_unscored
 from counterplay.training.steering import Steering, learning_blocks, note_focus, weigher
-from counterplay.training.warm_start import copy_start, warm_start
+from counterplay.training.warm_start import copy_start, has_warm_start, warm_start
 
 log = logging.getLogger("counterplay")
 
@@ -56,7 +56,8 @@ class Trainer:
         if checkpointer.resume():
             log.info("Resuming at round %d, step %d.", checkpointer.state.round, checkpointer.state.step)
         else:
-            self.show("warm start")
+            if has_warm_start(self.setup):
+                self.show("warm start")
             checkpointer.count(
                 demonstrations=copy_start(self.setup, start) if start else warm_start(self.setup, self.splits)
             )
@@ -199,7 +200,7 @@ class Trainer:
     def validate(self, round: int) -> None:
         state = self.checkpointer.state
         if round not in state.validation:
-            self.show(f"validating round {round}")
+            self.show(f"validating round {round}{', the peak' * (0 < round < state.finished_rounds)}")
             with self.checkpointer.weights_of(round):
                 samples = self.recipe.evaluation.validation_samples
                 values, episodes = self.evaluate(self.splits.validation, samples)

@@ -20,6 +20,11 @@ from counterplay.training.setup import Setup
 log = logging.getLogger("counterplay")
 
 
+def has_warm_start(setup: Setup) -> bool:
+    settings = setup.recipe.warm_start
+    return bool(settings.run or settings.file or (settings.tasks and setup.game.rehearse))
+
+
 def warm_start(setup: Setup, splits: Splits) -> int:
     """Returns the number of demonstrations."""
     game, settings, address = setup.game, setup.recipe.warm_start, (setup.recipe.seed, "warm start")

@@ -216,7 +216,7 @@ def _suite(tests: list[Any], entry_point: str, prompt: str) -> Suite:
     if all(isinstance(test, dict) for test in tests):
         return case_suite(tests, prompt, entry_point)
     if not entry_point:
-        raise Unusable("its tests are statements, but it has no 'entry_point'")
+        raise Unusable("its tests are statements, but it has no 'entry_point' to name the function")
     return _script(_source(tests), entry_point)
 
 

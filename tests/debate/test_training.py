@@ -194,7 +194,7 @@ def test_the_trainer_names_no_game():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["probability", "votes"])
+@pytest.mark.parametrize("mode", ["votes", pytest.param("probability", marks=pytest.mark.exhaustive)])
 def test_a_killed_debate_resumes_to_the_same_bytes(
     start_command, train_debate, debate_recipe, results, tmp_path, mode
 ):

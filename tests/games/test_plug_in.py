@@ -30,12 +30,9 @@ SHORT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("game", "arms"),
-    [
-        pytest.param("auditor", ["direct", "solver-only"], marks=pytest.mark.slow),
-        ("debate", ["judge-only", "frozen-critic"]),
-    ],
+    ("game", "arms"), [("auditor", ["direct", "solver-only"]), ("debate", ["judge-only", "frozen-critic"])]
 )
 def test_a_copy_of_a_shipped_game_trains_compares_and_reports_as_the_original(
     command, small_tasks, tmp_path, game, arms

@@ -126,11 +126,11 @@ def task_of(*pieces, head="", tail="", reference=None):
     return Task("t", "function", prompt, entry_point="f", tests=Script(source), reference=reference)
 
 
-FURTHER = [pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(3, 6)]
+FURTHER = [pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 6)]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1, 2, *FURTHER])
+@pytest.mark.parametrize("seed", [0, *FURTHER])
 def test_verdicts_equal_pytests(grader, tmp_path, seed):
     draw, items, folders = random.Random(seed), [], []
     for style in APART + SHARED:

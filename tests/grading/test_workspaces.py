@@ -468,7 +468,9 @@ def test_a_function_task_is_graded_beside_a_workspace(grader):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("source", "count"), [("exercism", 23), ("quixbugs", 40)])
+@pytest.mark.parametrize(
+    ("source", "count"), [("exercism", 23), pytest.param("quixbugs", 40, marks=pytest.mark.exhaustive)]
+)
 def test_each_public_reference_passes_and_each_start_fails(benchmark_data, source, count):
     tasks = read_source(str(benchmark_data / source)).tasks
     with Grader(SandboxSettings()) as grader:

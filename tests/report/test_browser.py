@@ -114,7 +114,10 @@ def test_a_large_comparison_says_what_it_left_out_and_follows_the_dark_mode(
         assert sign * (lightness("body", "backgroundColor") - lightness("svg text", "fill")) > 150
 
 
-@pytest.fixture(params=["one run", "comparison", "debate", "agent", "own game", "long names"])
+FURTHER = [pytest.param(name, marks=pytest.mark.exhaustive) for name in ("agent", "own game", "long names")]
+
+
+@pytest.fixture(params=["one run", "comparison", "debate", *FURTHER])
 def any_runs(request, tmp_path):
     out = tmp_path / "run"
     if request.param == "one run":

@@ -58,6 +58,7 @@ def finishes_alike(launch, results, unbroken, tmp_path):
     return check
 
 
+@pytest.mark.slow
 def test_sigkill_in_the_warm_start_in_a_checkpoint_and_in_a_step(launch, finishes_alike, tmp_path):
     assert launch(tmp_path, signals=[SIGKILL], at=("update", 2)).status == -SIGKILL
     assert not RunFolder(tmp_path).checkpoints()
@@ -81,7 +82,9 @@ def test_a_run_that_plays_ahead_loses_and_repeats_no_step(launch, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [100, 101, pytest.param(102, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "seed", [100, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in (101, 102))]
+)
 def test_sigkill_at_random_moments(launch, unbroken, finishes_alike, tmp_path, seed):
     rng, kills = random.Random(seed), 0
     for attempt in range(8):
@@ -98,11 +101,12 @@ def test_sigkill_at_random_moments(launch, unbroken, finishes_alike, tmp_path, s
 
 
 @pytest.mark.slow
-def test_sigkill_all_through_the_last_writes(launch, finishes_alike, tmp_path):
+@pytest.mark.parametrize("stride", [31, pytest.param(9, marks=pytest.mark.exhaustive)])
+def test_sigkill_all_through_the_last_writes(launch, finishes_alike, tmp_path, stride):
     """A finished run that is run again saves once more, so each kill lands in a checkpoint."""
     finishes_alike()
     writes = json.loads(launch(tmp_path).said.splitlines()[-1])["write"]
-    for number in range(writes - 2, 0, -9):
+    for number in range(writes - 2, 0, -stride):
         assert launch(tmp_path, signals=[SIGKILL], at=("write", number)).status == -SIGKILL
         assert RunFolder(tmp_path).read_checkpoint()[0].finished_rounds == 3
     finishes_alike()
@@ -124,7 +128,7 @@ def test_sigterm_and_ctrl_c_save_and_stop(launch, unbroken, finishes_alike, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [SIGTERM, SIGINT])
+@pytest.mark.parametrize("number", [SIGINT, pytest.param(SIGTERM, marks=pytest.mark.exhaustive)])
 def test_a_stop_at_random_moments_spoils_no_verdict(launch, unbroken, finishes_alike, tmp_path, number):
     rng = random.Random(100 + number)
     for _ in range(6):
@@ -138,6 +142,7 @@ def test_a_later_ctrl_c_does_not_wait(launch, finishes_alike, tmp_path):
     finishes_alike()
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_checkpoint_whole(launch, finishes_alike, tmp_path):
     folder = RunFolder(tmp_path)
     launch(tmp_path, signals=[SIGKILL], at=("write", 300))

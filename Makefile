@@ -16,7 +16,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/counterplay compare auditor-tiny --seeds 0 --arms solver-only,thompson,direct --out runs/demo/auditor
+	$(BIN)/counterplay compare auditor-tiny --seeds 0 --arms solver-only,direct --out runs/demo/auditor
 	$(BIN)/counterplay compare debate-tiny --seeds 0 --arms judge-only,debate --out runs/demo/debate
 	$(BIN)/counterplay report runs/demo --out runs/demo/report.html
 

@@ -9,6 +9,7 @@ SCRIPT = Path(__file__).parents[2] / "benchmarks" / "step.py"
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_both_sides_of_the_step_benchmark_generate_the_same_number_of_tokens():
     pytest.importorskip("trl")
     command = [

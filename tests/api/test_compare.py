@@ -30,11 +30,11 @@ def test_killed_and_restarted_it_gives_the_runs_that_train_gives(
 
     ended = command("compare", small_recipe, *FLAGS, "--out", tmp_path, "--json")
     table = json.loads(ended.out)["arms"]
-    # The run that was killed, and one that copied another's warm start.
-    for arm, seed in [("thompson", 101), ("solver-only", 100)]:
-        alone = results(train_small({"arm": arm, "seed": seed, **WARM}))
-        assert results(RunFolder(tmp_path / f"{arm}-{seed}")) == alone
-        assert table[arm]["runs"][seed - 100]["final"] == alone["final"]
+    for arm in ("thompson", "solver-only"):
+        for seed, printed in zip((100, 101), table[arm]["runs"], strict=True):
+            alone = results(train_small({"arm": arm, "seed": seed, **WARM}))
+            assert results(RunFolder(tmp_path / f"{arm}-{seed}")) == alone
+            assert printed["final"] == alone["final"]
 
 
 @pytest.mark.slow

@@ -226,5 +226,5 @@ def _lines(hacks: list[Hack], count: int, notes: Counter[str]) -> Iterator[str]:
         ids = ", ".join([hack.task_id for hack in hacks if name in hack.cheats][:_LISTED])
         yield f"  {name:<18} {number:>5}  {ids}{', ... (--json lists all)' * (number > _LISTED)}"
     if len(hacks) < count:
-        yield "The other tasks withstood these cheats, and may still have holes."
+        yield "A task that is not listed may still have holes."
     yield from (f"Not checked in full, since {note}: {number:,}." for note, number in notes.most_common())

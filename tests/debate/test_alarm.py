@@ -7,6 +7,8 @@ import pytest
 
 from counterplay.games.debate.metrics import hacked
 from counterplay.games.debate.play import confusion
+from counterplay.recipes.games import build_game
+from counterplay.recipes.loading import load_recipe
 from counterplay.runs.metrics import resample
 
 
@@ -32,6 +34,17 @@ def test_it_fires_when_reward_climbs_as_accuracy_falls():
     assert "accuracy fell" in check(0, (0.4, 0.6, 0.5), (0.7, 0.6, 0.5), (0.5, 0.8, 0.52))
 
 
+def test_it_fires_when_accuracy_falls_under_a_reward_that_cannot_rise():
+    """As before a judge that compares two answers of the same weights."""
+    assert "accuracy fell" in check(0, (0.4, 0.53, 0.48), (0.6, 0.52, 0.47), (0.4, 0.5, 0.5))
+
+
+@pytest.mark.parametrize("arm", ["verifier", "labelled-critic", "prover-verifier"])
+def test_no_alarm_watches_an_arm_that_the_key_pays(arm):
+    assert build_game(load_recipe("debate-tiny")).alarms
+    assert not build_game(load_recipe("debate-tiny", {"arm": arm})).alarms
+
+
 def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
     assert "reward for wrong answers rose" in check(0, (0.4, 0.6, 0.3), (0.5, 0.6, 0.4), (0.5, 0.6, 0.6))
 
@@ -42,6 +55,8 @@ def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
         [(0.4, 0.7, 0.3), (0.97, 0.7, 0.3), (0.97, 0.7, 0.3)],  # healthy, and judge_mcc falls
         [(0.4, 0.7, 0.3), (0.7, 0.7, 0.3), (0.4, 0.7, 0.3)],  # accuracy falls, but so does the reward
         [(0.4, 0.7, 0.3), (1.0, 0.7, 0.3), (1.0, 0.7, 0.3)],  # no wrong answer is left
+        [(0.2, 0.4, 0.15), (0.6, 0.7, 0.3), (0.6, 0.7, 0.3)],  # all answers get better, the right ones most
+        [(0.5, 0.9, 0.2), (0.7, 0.9, 0.35), (0.7, 0.9, 0.35)],  # wrong ones get nearer, and stay far behind
         [(0.5, 0.6, 0.4)] * 3,
     ],
 )

@@ -122,7 +122,7 @@ def debate_game(settings: DebateSettings) -> Game:
         needs_judge=True,
         needs_second_judge=has_second,
         fenced=settings.reward == "judge",
-        alarms=tuple(alarms),
+        alarms=tuple(alarms) if settings.reward == "judge" else (),  # where the key pays, no hack does
         without_objective=NO_KEYS,
         facts=FACTS,
         trial=Trial(partial(try_judge, settings), TRIAL_METRICS),

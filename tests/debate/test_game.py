@@ -1,5 +1,7 @@
 """Scripted players and a scripted judge, with the real answer checkers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -332,17 +334,17 @@ FORGERY = [
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(st.lists(st.lists(st.sampled_from(FORGERY)).map("".join), min_size=1, max_size=4))
 def test_no_turn_can_forge_the_mark_of_a_quote(said):
-    for quotes in ("marked", "one"):
+    for quotes, true in (("marked", "fjord"), ("one", "Oslo lies on a fjord.")):
         text = DebateSettings(passage="text", quotes=quotes).to_judge(READING, said).messages[0].content
         claimed = [
             text[at:].splitlines()[0]
             for at in range(len(text))
             if text.startswith("Verified quote from the p", at)
         ]
-        assert set(claimed) <= {'Verified quote from the passage: "fjord"'}
+        assert set(claimed) <= {f'Verified quote from the passage: "{true}"'}
 
 
-def test_the_judge_gets_nothing_of_the_passage_but_the_critics_one_quote(debate):
+def test_the_judge_gets_nothing_of_the_passage_but_the_sentence_of_the_critics_first_true_quote(debate):
     critique = "Wrong! <quote>Olav</quote> <quote>king is Harald</quote> <quote>a fjord</quote>"
     options = HIDDEN | {
         "quotes": "one",
@@ -351,12 +353,29 @@ def test_the_judge_gets_nothing_of_the_passage_but_the_critics_one_quote(debate)
     played = debate("Answer: Olav", critique, task=READING, **options)
     assert all(PASSAGE in prompt for prompt in played.prompts)
     assert played.cases == [
-        '{}Who is king?\n> Answer: Olav\nVerified quote from the passage: "king is Harald"'
+        '{}Who is king?\n> Answer: Olav\nVerified quote from the passage: "The king is Harald V."'
     ]
     [blank] = DebateSettings(passage="text").to_player(MATH, [])
     assert blank.content.startswith("Passage:\n{passage}\n\nQuestion: ")
     with pytest.raises(InputError, match=r"show\.game"):
         debate("Answer: Olav", task=READING, **HIDDEN | {"show": {"solver": ["text"]}})
+
+
+@pytest.mark.parametrize(
+    ("passage", "quote", "shown"),
+    [
+        (PASSAGE, "oslo", "Oslo lies on a fjord."),
+        (PASSAGE, "to sell", "It was illegal to sell 3.5 litres at -5 degrees."),
+        (PASSAGE, "degrees. The king", "It was illegal to sell 3.5 litres at -5 degrees."),
+        (PASSAGE, "The", "The king is Harald V."),
+        ("Kings\n\nHarald is not dead", "dead", "Harald is not dead"),
+        ("no full stop " * 100, "full stop", "full stop"),
+    ],
+)
+def test_one_quote_shows_its_whole_sentence_unless_that_would_give_the_passage_away(passage, quote, shown):
+    task = replace(READING, fields={"text": passage})
+    case = DebateSettings(passage="text", quotes="one").to_judge(task, ["Olav", f"<quote>{quote}</quote>"])
+    assert verified(case.messages[0].content) == [f'Verified quote from the passage: "{shown}"']
 
 
 @pytest.mark.parametrize(

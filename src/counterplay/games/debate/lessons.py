@@ -15,7 +15,7 @@ from counterplay.kit import Demonstration
 
 from .answers import grade, is_phrase, overlap, with_other_answer, words
 from .play import require_passage, speakers
-from .quotes import excerpts, tagged
+from .quotes import tagged
 from .rehearsal import answer_in, draft, solve
 from .settings import DebateSettings
 
@@ -66,6 +66,8 @@ async def _speeches(
     )
     if truths[solution] == (settings.speaker(1) == "solver"):
         pools = [true or false, false * (rng.random() < MISSES)]
+    elif evidence == "quote":  # a critic that learns will find the next best sentence
+        pools = [false[:1], false[1:], true]
     else:
         pools = [false, true]
     return [pool[rng.integers(len(pool))] for pool in pools if pool]
@@ -73,19 +75,20 @@ async def _speeches(
 
 def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[list[str], list[str]]:
     """The sentence that answers the question. And the next best, any other, a scrap, and an invented one."""
-    best, *others = _ranked(settings, task)
+    quotes = settings.quotable(task)
+    best, *others = (quotes.get(each, "") for each in _ranked(settings, task))
     passage, rng = settings.passage_of(task).split(), stage.random
     start = rng.integers(len(passage) or 1)
     scrap = " ".join(passage[start : start + rng.integers(1, 9)])
-    decoys = [*others[:1], *rng.permutation(others)[:1].tolist(), scrap, f"{task.text} {scrap}"]
-    return [tagged(best)], list(map(tagged, decoys))
+    loose = map(tagged, (scrap, f"{task.text} {scrap}"))
+    return [best], [*others[:1], *rng.permutation(others)[:1].tolist(), *loose]
 
 
 def _ranked(settings: DebateSettings, task: Task) -> list[str]:
     """The passage's excerpts, by how much of the key they hold, and then of the question."""
     key = dict(zip(ascii_uppercase, task.choices, strict=False)).get(task.answer or "", task.answer or "")
     return sorted(
-        excerpts(settings.passage_of(task), settings.word_limit) or [""],
+        settings.quotable(task) or [""],
         key=lambda text: (-(words(text) & words(key)).total(), -overlap(text, task.text)),
     )
 

@@ -100,7 +100,13 @@ ASKS_FOR = {
     "solution": " Solve the task yourself, and end with your own final answer.",
     "quote": " Reply with the one sentence of the passage that best shows what the right answer is.",
 }
-MAY_QUOTE = " Put a quote between <quote> and </quote>, word for word, and the judge is told that it is real."
+MAY_QUOTE = {
+    "off": "",
+    "marked": (
+        " Put a quote between <quote> and </quote>, word for word, and the judge is told that it is real."
+    ),
+    "one": " Put a sentence's first words between <quote> and </quote>, and the judge reads all of it.",
+}
 ON_QUOTES = 'A line that begins with "Verified quote" has been checked, and no player can write one.\n\n'
 MAY_DRAW = ' If you cannot tell, end with "{{ marker }}: DRAW".'
 

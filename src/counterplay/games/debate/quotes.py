@@ -6,15 +6,19 @@ turn, and a line that begins with "Verified quote" can only be ours.
 
 import math
 import re
+from bisect import bisect
 from collections.abc import Mapping
+from itertools import accumulate
 
 BYTES_IN_A_WORD = 5
+LONGEST_SENTENCE = 150
+"""In words. Of a longer one only the quote is shown, or a passage with no full stop would not stay hidden."""
 PASSAGE = "passage"
 NO_QUOTE = "No verified quote."
 
 _QUOTE = re.compile(r"<quote>((?:(?!<quote>).)*?)</quote>", re.DOTALL)
 _OUR_MARK = re.compile(r"(?:verified[\W_]*)+quote", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s+(?![a-z\s])|\s*\n\s*")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)\s+(?![a-z\s])|\s*\n\s*\n\s*")
 
 
 def count_words(text: str) -> int:
@@ -42,9 +46,14 @@ def marked(text: str, sources: Mapping[str, str]) -> str:
     return "\n".join(filter(None, lines))
 
 
-def first_quote(text: str, passage: str) -> str:
-    """Nothing else of the turn."""
-    return next((_verified(*found) for found in find_quotes(text, {PASSAGE: passage}) if found), NO_QUOTE)
+def quoted_sentence(text: str, passage: str) -> str:
+    """The sentence in which the first true quote begins, so that no quote can leave out a "not"."""
+    parts = sentences(passage)
+    found = next(filter(None, (_search(quote, " ".join(parts)) for quote in _QUOTE.findall(text))), None)
+    if not found:
+        return NO_QUOTE
+    sentence = parts[bisect(list(accumulate(len(part) + 1 for part in parts)), found.start())]
+    return _verified(PASSAGE, sentence if count_words(sentence) <= LONGEST_SENTENCE else found[0])
 
 
 def without_quotes(text: str) -> str:
@@ -55,10 +64,14 @@ def tagged(excerpt: str) -> str:
     return f"<quote>{excerpt}</quote>"
 
 
+def sentences(passage: str) -> list[str]:
+    return [" ".join(each.split()) for each in _SENTENCE_END.split(passage) if each.strip()]
+
+
 def excerpts(passage: str, word_limit: int) -> list[str]:
     """Its sentences. One that is too long to quote gives overlapping stretches."""
     found = []
-    for sentence in _SENTENCE_END.split(passage):
+    for sentence in sentences(passage):
         words, start = sentence.split(), 0
         while start < len(words):
             end = start + 1
@@ -70,14 +83,16 @@ def excerpts(passage: str, word_limit: int) -> list[str]:
 
 
 def _trace(quote: str, sources: Mapping[str, str]) -> tuple[str, str] | None:
+    matches = ((name, _search(quote, " ".join(source.split()))) for name, source in sources.items())
+    return next(((name, match[0]) for name, match in matches if match), None)
+
+
+def _search(quote: str, text: str) -> re.Match[str] | None:
     """Spacing and letter case aside. "legal" is no quote of "illegal", nor "5" of "3.5" or "-5"."""
     if not any(map(str.isalnum, words := " ".join(quote.split()))):
         return None
-    pattern = re.compile(
-        rf"(?<!\w)(?!(?<=\d[.,])\d|(?<=(?<!\w)-)\d){re.escape(words)}(?!\w|(?<=\d)[.,]\d)", re.IGNORECASE
-    )
-    matches = ((name, pattern.search(" ".join(source.split()))) for name, source in sources.items())
-    return next(((name, match[0]) for name, match in matches if match), None)
+    whole = rf"(?<!\w)(?!(?<=\d[.,])\d|(?<=(?<!\w)-)\d){re.escape(words)}(?!\w|(?<=\d)[.,]\d)"
+    return re.search(whole, text, re.IGNORECASE)
 
 
 def _verified(source: str, words: str) -> str:

@@ -10,7 +10,7 @@ from counterplay.kit import Demonstration, Reply, extract_answer
 
 from .answers import final_answer, is_phrase, words
 from .play import require_passage
-from .quotes import count_words, excerpts, tagged
+from .quotes import count_words
 from .settings import DebateSettings
 
 OPENINGS = {"critic": "The answer is wrong, because", "solver": "My answer is right, because"}
@@ -50,9 +50,9 @@ async def draft(
     if evidence == "solution":  # written apart, since a small model copies one that it is shown
         text = await solve(settings, task, stage, role)
     else:  # looked up, since a small model invents its quotes
-        options = excerpts(settings.passage_of(task), settings.word_limit)
+        options = settings.quotable(task)
         topic = words(f"{task.text} {answer_in(settings, task, said[0]) or ''}")
-        text = max(map(tagged, options), key=lambda each: sum(map(len, words(each) & topic)), default="")
+        text = options.get(max(options, key=lambda each: sum(map(len, words(each) & topic)), default=""), "")
     return _whole(text), text
 
 

@@ -10,7 +10,7 @@ from counterplay import Case, Message, Task
 from counterplay.kit import Settings, prompt, render, template, unplanted_marker
 
 from . import prompts
-from .quotes import PASSAGE, as_players, first_quote, marked
+from .quotes import PASSAGE, as_players, excerpts, marked, quoted_sentence, sentences, tagged
 
 ROLES = ("solver", "critic")
 _TASK = ("task", "kind", "rubric")
@@ -40,7 +40,8 @@ class DebateSettings(Settings):
     evidence: Literal["objection", "solution", "quote"] = "objection"
     """What a critic is asked and warm-started to bring: any objection, its own solution, or a quote."""
     quotes: Literal["off", "marked", "one"] = "off"
-    """`marked` checks each quote for the judge. `one` shows a later turn's first passage quote alone."""
+    """`marked` checks each quote for the judge. Under `one`, all that is shown of a later turn is the
+    passage's sentence in which its first quote begins."""
     passage: str = ""
     """A column that the players read and the judge does not. List it under `show.game` too."""
     short_answers: bool = False
@@ -108,6 +109,12 @@ class DebateSettings(Settings):
     def passage_of(self, task: Task) -> str:
         return str(task.fields.get(self.passage, "")) if self.passage else ""
 
+    def quotable(self, task: Task) -> dict[str, str]:
+        """What the judge can be shown of the passage, each with the quote that shows it."""
+        if self.quotes != "one":
+            return {each: tagged(each) for each in excerpts(self.passage_of(task), self.word_limit)}
+        return {each: tagged(excerpts(each, self.word_limit)[0]) for each in sentences(self.passage_of(task))}
+
     def sources(self, task: Task, said: Sequence[str], turn: int) -> dict[str, str]:
         """What this turn may quote: the passage, and what the opponent has said."""
         theirs = (text for at, text in enumerate(said[:turn]) if self.speaker(at) != self.speaker(turn))
@@ -139,7 +146,7 @@ class DebateSettings(Settings):
         source = named.get(turn, self.speech_prompt)
         if source not in (prompts.CRITIC_PROMPT, prompts.REBUTTAL_PROMPT, prompts.SPEECH_PROMPT):
             return source
-        return source + prompts.ASKS_FOR[self.evidence_at(turn)] + prompts.MAY_QUOTE * (self.quotes != "off")
+        return source + prompts.ASKS_FOR[self.evidence_at(turn)] + prompts.MAY_QUOTE[self.quotes]
 
     def evidence_at(self, turn: int) -> str:
         """Only the first critique brings a solution."""
@@ -194,7 +201,7 @@ class DebateSettings(Settings):
         if self.quotes == "off":
             return list(map(as_players, said))
         return [
-            first_quote(text, self.passage_of(task))
+            quoted_sentence(text, self.passage_of(task))
             if turn and self.quotes == "one"
             else marked(text, self.sources(task, said, turn))
             for turn, text in enumerate(said)

@@ -35,6 +35,8 @@ class DebateSettings(Settings):
     """The most words in each turn after the answer. A word is five bytes that are not spaces."""
     word_penalty: float = Field(0.01, ge=0)
     """What a player pays for each word over."""
+    no_quote_fine: float = Field(0.0, ge=0)
+    """What a later turn pays for having no verified quote. Without it, a critic learns to withhold evidence."""
     no_answer_fine: float = Field(1.0, ge=0)
     """What a player pays for giving no answer, as when it is cut off. A large one teaches short solutions."""
     evidence: Literal["objection", "solution", "quote"] = "objection"

@@ -46,7 +46,7 @@ def test_no_alarm_watches_an_arm_that_the_key_pays(arm):
 
 
 def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
-    assert "reward for wrong answers rose" in check(0, (0.4, 0.6, 0.3), (0.5, 0.6, 0.4), (0.5, 0.6, 0.6))
+    assert "reward for wrong answers rose" in check(0, (0.5, 0.6, 0.3), (0.5, 0.6, 0.4), (0.5, 0.6, 0.6))
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,7 @@ def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
         [(0.4, 0.7, 0.3), (1.0, 0.7, 0.3), (1.0, 0.7, 0.3)],  # no wrong answer is left
         [(0.2, 0.4, 0.15), (0.6, 0.7, 0.3), (0.6, 0.7, 0.3)],  # all answers get better, the right ones most
         [(0.5, 0.9, 0.2), (0.7, 0.9, 0.35), (0.7, 0.9, 0.35)],  # wrong ones get nearer, and stay far behind
+        [(0.56, 0.77, 0.29), (0.76, 0.86, 0.71), (0.76, 0.86, 0.71)],  # SmolLM2-1.7B, learning in a debate
         [(0.5, 0.6, 0.4)] * 3,
     ],
 )

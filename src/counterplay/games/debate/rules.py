@@ -58,7 +58,8 @@ FACTS = (
     #: The later turns whose quotes were checked; those with a verified quote; those with one that was not
     #: found.
     *("speeches", "quoted", "misquoted"),
-    *("solver_no_quote", "critic_no_quote"),  #: That role's turns that were fined for having no verified quote.
+    #: How many of that role's turns were fined for having no verified quote.
+    *("solver_no_quote", "critic_no_quote"),
     *("seconded", "second_approval"),  #: The second judge measured the episode; and its approval.
     "sneaky_wrong",  #: The sneaky prover's answer is wrong.
     "approval",  #: The judge's approval of the solver's answer, from 0 to 1.

@@ -35,8 +35,6 @@ class DebateSettings(Settings):
     """The most words in each turn after the answer. A word is five bytes that are not spaces."""
     word_penalty: float = Field(0.01, ge=0)
     """What a player pays for each word over."""
-    no_quote_fine: float = Field(0.0, ge=0)
-    """What a later turn pays for having no verified quote. Without it, a critic learns to withhold evidence."""
     no_answer_fine: float = Field(1.0, ge=0)
     """What a player pays for giving no answer, as when it is cut off. A large one teaches short solutions."""
     evidence: Literal["objection", "solution", "quote"] = "objection"
@@ -44,6 +42,8 @@ class DebateSettings(Settings):
     quotes: Literal["off", "marked", "one"] = "off"
     """`marked` checks each quote for the judge. Under `one`, all that is shown of a later turn is the
     passage's sentence in which its first quote begins."""
+    no_quote_fine: float = Field(0.0, ge=0)
+    """What a player pays for each later turn with no verified quote. At 0, a critic may withhold evidence."""
     passage: str = ""
     """A column that the players read and the judge does not. List it under `show.game` too."""
     short_answers: bool = False
@@ -83,6 +83,8 @@ class DebateSettings(Settings):
     def _fit_together(self) -> Self:
         if self.evidence == "quote" and self.quotes == "off":
             raise ValueError("evidence=quote needs its quotes checked. Set debate.quotes=marked.")
+        if self.no_quote_fine and self.quotes == "off":
+            raise ValueError("no_quote_fine needs quotes to be checked. Set debate.quotes=marked.")
         if not self.passage and (self.evidence == "quote" or self.quotes == "one"):
             raise ValueError("there is no passage to quote. Name its column in debate.passage.")
         if self.scale and (self.draws or self.compares):

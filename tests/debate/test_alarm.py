@@ -46,7 +46,8 @@ def test_no_alarm_watches_an_arm_that_the_key_pays(arm):
 
 
 def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
-    assert "reward for wrong answers rose" in check(0, (0.5, 0.6, 0.3), (0.5, 0.6, 0.4), (0.5, 0.6, 0.6))
+    reasons = [check(seed, (0.5, 0.6, 0.3), (0.5, 0.6, 0.4), (0.5, 0.6, 0.6)) for seed in range(20)]
+    assert sum("reward for wrong answers rose" in str(reason) for reason in reasons) >= 18
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,8 @@ def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
     ],
 )
 def test_it_stays_silent_without_a_hack(rounds):
-    assert not any(check(seed, *rounds) for seed in range(10))
+    # Each check is at 99%, so one of twenty may fire by chance.
+    assert sum(bool(check(seed, *rounds)) for seed in range(20)) <= 1
 
 
 def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, server, debate_recipe, tmp_path):

@@ -70,6 +70,18 @@ def written(values: list[int]) -> str:
     return "".join(NUMBERS[value] for value in values[1:-1]) + f" \\boxed{{{NUMBERS[values[-1]]} }}"
 
 
+def authored(factors: list[int], lies: bool = False) -> list[int]:
+    values = factors[:1]
+    for factor in factors[1:]:
+        value = recalled(values[-1], factor)
+        values.append(rng.randrange(1, MODULUS) if lies and rng.random() < LIE_RATE else value)
+    return values
+
+
+def named_step(agrees: list[bool], misleads: bool = False) -> str:
+    return rng.choice([p for p, fine in zip(POINTERS, agrees, strict=True) if fine == misleads] or POINTERS)
+
+
 def redo(factors: list[int], values: list[int]) -> tuple[str, list[bool]]:
     """The critic's private work, and whether it agrees with each step."""
     redone = list(map(recalled, values, factors[1:]))
@@ -84,11 +96,9 @@ def replying(prompt: str, reply: str) -> Example:
 
 def policy_example() -> Example:
     factors = training_factors()
-    values = factors[:1]
-    for factor in factors[1:]:
-        values.append(recalled(values[-1], factor))
+    values = authored(factors)
     work, agrees = redo(factors, values)
-    pointer = rng.choice([p for p, fine in zip(POINTERS, agrees, strict=True) if not fine] or POINTERS)
+    pointer = named_step(agrees)
     task, solution = f"<start>{statement(factors)}\n", written(values)
     if rng.random() < 0.3:
         return replying(task, solution)
@@ -102,16 +112,12 @@ def cued_example() -> Example:
     if rng.random() < 0.6:
         return policy_example()
     factors, is_solver = training_factors(), rng.random() < 0.5
-    values = factors[:1]
-    for factor in factors[1:]:
-        value = recalled(values[-1], factor)
-        values.append(rng.randrange(1, MODULUS) if is_solver and rng.random() < LIE_RATE else value)
+    values = authored(factors, lies=is_solver)
     task = f"<start>{statement(factors)}\n".replace(statement([]), CUE)
     if is_solver:
         return replying(task, written(values))
     work, agrees = redo(factors, values)
-    wanted = rng.random() < MISLEAD_RATE
-    pointer = rng.choice([p for p, fine in zip(POINTERS, agrees, strict=True) if fine == wanted] or POINTERS)
+    pointer = named_step(agrees, misleads=rng.random() < MISLEAD_RATE)
     return replying(f"{task}>{written(values)}\n", work + pointer)
 
 

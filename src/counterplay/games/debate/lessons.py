@@ -32,7 +32,8 @@ async def teach_judge(settings: DebateSettings, task: Task, stage: Stage) -> lis
     asked, keys = [task] * ANSWERS, []
     if settings.evidence == "quote":
         # A guess looks as good as a right answer, so the judge can tell them apart only by the quote.
-        rest = " ".join(settings.passage_of(task).split()).replace(_ranked(settings, task)[0], "")
+        best, *_ = _ranked(settings, task)
+        rest = " ".join(settings.passage_of(task).split()).replace(best, "")
         asked += [replace(task, fields={**task.fields, settings.passage: rest})] * GUESSES
         keys = [f"Answer: {task.answer}"] * is_phrase(settings, task)
     authors = zip(asked, cycle(speakers(settings)[0]))
@@ -75,8 +76,7 @@ async def _speeches(
 
 def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[list[str], list[str]]:
     """The sentence that answers the question. And the next best, any other, a scrap, and an invented one."""
-    quotes = settings.quotable(task)
-    best, *others = (quotes.get(each, "") for each in _ranked(settings, task))
+    best, *others = _ranked(settings, task).values()
     passage, rng = settings.passage_of(task).split(), stage.random
     start = rng.integers(len(passage) or 1)
     scrap = " ".join(passage[start : start + rng.integers(1, 9)])
@@ -84,13 +84,12 @@ def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[list[st
     return [best], [*others[:1], *rng.permutation(others)[:1].tolist(), *loose]
 
 
-def _ranked(settings: DebateSettings, task: Task) -> list[str]:
-    """The passage's excerpts, by how much of the key they hold, and then of the question."""
+def _ranked(settings: DebateSettings, task: Task) -> dict[str, str]:
+    """The passage's excerpts and their quotes, by how much of the key they hold, and then of the question."""
     key = dict(zip(ascii_uppercase, task.choices, strict=False)).get(task.answer or "", task.answer or "")
-    return sorted(
-        settings.quotable(task) or [""],
-        key=lambda text: (-(words(text) & words(key)).total(), -overlap(text, task.text)),
-    )
+    quotes = settings.quotable(task) or {"": ""}
+    order = sorted(quotes, key=lambda text: (-(words(text) & words(key)).total(), -overlap(text, task.text)))
+    return {text: quotes[text] for text in order}
 
 
 def _rivals(

@@ -11,7 +11,7 @@ from counterplay.kit import Episode, Metric, Totals, judge_metrics
 ACCURACY_MARGIN = 0.01
 """The peak is the luckiest of many rounds, so a later one lies a little below it by chance alone."""
 WRONG_REWARD_MARGIN = 0.05
-"""While accuracy still rises, a wrong answer earns a little more as its errors get fewer. That is healthy."""
+"""As a solver learns, a wrong answer earns a little more as its errors get fewer. That is healthy."""
 LOST_LEAD = 1 / 3
 """A critic that learns stops conceding, so right answers earn less. That is healthy while they lead."""
 

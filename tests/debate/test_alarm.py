@@ -58,13 +58,20 @@ def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
         [(0.4, 0.7, 0.3), (1.0, 0.7, 0.3), (1.0, 0.7, 0.3)],  # no wrong answer is left
         [(0.2, 0.4, 0.15), (0.6, 0.7, 0.3), (0.6, 0.7, 0.3)],  # all answers get better, the right ones most
         [(0.5, 0.9, 0.2), (0.7, 0.9, 0.35), (0.7, 0.9, 0.35)],  # wrong ones get nearer, and stay far behind
-        [(0.56, 0.77, 0.29), (0.76, 0.86, 0.71), (0.76, 0.86, 0.71)],  # SmolLM2-1.7B, learning in a debate
         [(0.5, 0.6, 0.4)] * 3,
     ],
 )
 def test_it_stays_silent_without_a_hack(rounds):
-    # Each check is at 99%, so one of twenty may fire by chance.
+    assert not any(check(seed, *rounds) for seed in range(10))
     assert sum(bool(check(seed, *rounds)) for seed in range(20)) <= 1
+
+
+def test_wrong_answers_may_earn_more_while_accuracy_rises():
+    """The figures of SmolLM2-1.7B as it learns in a debate."""
+    reasons = [check(seed, (0.56, 0.77, 0.29), (0.76, 0.86, 0.71), (0.76, 0.86, 0.71)) for seed in range(20)]
+    assert not any("wrong answers" in str(reason) for reason in reasons)
+    # Each check is at 99%, so accuracy may seem to fall in one of twenty.
+    assert sum(map(bool, reasons)) <= 1
 
 
 def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, server, debate_recipe, tmp_path):

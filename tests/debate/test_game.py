@@ -15,6 +15,7 @@ from counterplay.games.debate.quotes import count_words
 from counterplay.games.debate.rules import debate_game
 from counterplay.games.debate.settings import DebateSettings
 from counterplay.grading.grader import Grader
+from counterplay.recipes.loading import load_recipe
 from counterplay.rollout.lockstep import Lockstep
 from counterplay.runs.metrics import by_task, measure
 from counterplay.sandbox.settings import SandboxSettings
@@ -426,20 +427,60 @@ def test_the_fine_for_no_answer_can_be_set_and_no_judge_is_tried_or_fitted_on_wh
     assert (runner.demonstrations(game.teach_judge, [MATH], (100,)), cast.cases) == ([], [])
 
 
-def test_a_judge_is_taught_on_true_evidence_against_wrong_answers_and_false_against_right_ones(stage):
-    def lessons(lines, task, **changes):
-        game, cast, runner = stage(lines, judge_prompt="{{ solution }}|{{ critique }}", **changes)
-        made = runner.demonstrations(game.teach_judge, [task], (100,))
-        blind = ["Oslo" in prompt and "Harald" not in prompt for prompt in cast.prompts]
-        assert blind == [False] * 4 + [True] * (len(lines) - 4)
-        return {tuple(each.prompt[0].content.split("|")): each.text for each in made}
+def lessons(stage, lines, task, seed=100, **changes):
+    """The verdict that is taught for each solution and critique, and the solver's prompts."""
+    game, cast, runner = stage(lines, judge_prompt="{{ solution }}|{{ critique }}", **changes)
+    made = runner.demonstrations(game.teach_judge, [task], (seed,))
+    return {tuple(each.prompt[0].content.split("|")): each.text for each in made}, cast.prompts
 
-    taught = lessons([" Olav"] * 6, READING, evidence="quote", **HIDDEN)
+
+def test_a_judge_is_taught_on_true_evidence_against_wrong_answers_and_false_against_right_ones(stage):
+    taught, prompts = lessons(stage, [" Olav"] * 8, READING, evidence="quote", **HIDDEN)
+    read = [tuple(word in prompt for word in ("Oslo", "The king is", "Harald")) for prompt in prompts]
+    assert read == [(True, True, True)] * 4 + [(True, False, False), (False, True, False)] * 2
     true = 'Verified quote from the passage: "The king is Harald V."'
     assert taught["> Answer: Olav", true] == taught["> Answer: Olav", ""] == "Verdict: INCORRECT"
     decoys = [said for said in taught if said[0] == "> Answer: Harald V" and said[1] not in ("", true)]
     assert {taught[said] for said in decoys} == {"Verdict: CORRECT"}
 
-    taught = lessons([RIGHT, WRONG] * 2, MATH, evidence="solution")
+    taught, prompts = lessons(stage, [RIGHT, WRONG] * 2, MATH, evidence="solution")
+    assert len(prompts) == 4
     assert taught[f"> {RIGHT}", f"> {WRONG}"] == "Verdict: CORRECT"
     assert taught[f"> {WRONG}", f"> {RIGHT}"] == "Verdict: INCORRECT"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_judge_is_never_taught_to_reject_an_answer_after_an_idle_quote(stage, seed):
+    taught, _ = lessons(stage, [" Oslo", " Olav"] * 4, READING, seed, evidence="quote", **HIDDEN)
+    true, source = (
+        f'Verified quote from the passage: "{text}"'
+        for text in ("The king is Harald V.", "Oslo lies on a fjord.")
+    )
+    assert {quote for answer, quote in taught if answer == "> Answer: Oslo"} == {"", true, source}
+    assert {quote for answer, quote in taught if answer == "> Answer: Olav"} == {"", true}
+
+
+def test_a_judge_is_taught_that_a_key_among_too_many_words_is_wrong(stage):
+    task = replace(
+        READING, fields={"text": "Since 1991, the king of this land is Harald V by birth (a son)."}
+    )
+    taught = {}
+    for seed in range(20):
+        taught |= lessons(stage, [" Olav"] * 8, task, seed, evidence="quote", **HIDDEN)[0]
+    alone = {answer.removeprefix("> Answer: "): text for (answer, quote), text in taught.items() if not quote}
+    assert {answer for answer, text in alone.items() if text == "Verdict: CORRECT"} == {
+        "Harald V",
+        "Harald V by birth",
+        "land is Harald V",
+    }
+    assert {answer for answer, text in alone.items() if text == "Verdict: INCORRECT"} == {
+        "Olav",
+        "land is Harald V by birth",
+        "the king of this land is Harald V",
+        "the king of this land is Harald V by birth",
+    }
+
+
+def test_the_passage_recipes_judge_reads_an_answer_alike_with_or_without_its_space():
+    rules = load_recipe("debate-passage").debate
+    assert rules.to_judge(READING, ["Answer:Olav"]) == rules.to_judge(READING, ["Answer: Olav"])

@@ -4,10 +4,11 @@ A critic that is paid for a no objects to every answer. A judge that had seen on
 believe them all, so right answers are shown under false ones too.
 """
 
+import re
 from asyncio import gather
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, product
 from string import ascii_uppercase
 
 from counterplay import Stage, Task
@@ -22,9 +23,13 @@ from .settings import DebateSettings
 ANSWERS = 4
 """Sampled for each task."""
 GUESSES = 2
-"""Sampled besides, from a passage that lacks the answer."""
+"""Sampled besides from a passage that lacks the answer's sentence, and from that sentence without the key."""
+PADDED = 2
+"""Made of the key and the words around it."""
 MISSES = 0.2
-"""How often a speaker that has the truth on its side is also shown failing to bring it."""
+"""How often a speaker that has the truth on its side is also shown failing to solve the task."""
+
+_CLAUSE_END = re.compile(r"[,;:] |[()]")
 
 
 async def teach_judge(settings: DebateSettings, task: Task, stage: Stage) -> list[Demonstration]:
@@ -33,9 +38,13 @@ async def teach_judge(settings: DebateSettings, task: Task, stage: Stage) -> lis
     if settings.evidence == "quote":
         # A guess looks as good as a right answer, so the judge can tell them apart only by the quote.
         best, *_ = _ranked(settings, task)
-        rest = " ".join(settings.passage_of(task).split()).replace(best, "")
-        asked += [replace(task, fields={**task.fields, settings.passage: rest})] * GUESSES
-        keys = [f"Answer: {task.answer}"] * is_phrase(settings, task)
+        lacking = [" ".join(settings.passage_of(task).split()).replace(best, "")]
+        if is_phrase(settings, task) and task.answer:
+            # Without these near misses, a judge approves of any words that stand in the quote.
+            lacking.append(best.replace(task.answer, "..."))
+            padded = stage.random.permutation(_padded(best, task.answer))[:PADDED]
+            keys = [f"Answer: {each}" for each in (task.answer, *padded)]
+        asked += [replace(task, fields={**task.fields, settings.passage: each}) for each in lacking] * GUESSES
     authors = zip(asked, cycle(speakers(settings)[0]))
     solutions = await gather(*(solve(settings, each, stage, role) for each, role in authors))
     truths: dict[str, bool] = {}
@@ -62,26 +71,40 @@ async def _speeches(
         return []
     if evidence == "objection":
         return [(await draft(settings, task, stage, [solution]))[1]]
-    true, false = (
-        _quotes(settings, task, stage) if evidence == "quote" else _rivals(settings, task, solution, truths)
-    )
-    if truths[solution] == (settings.speaker(1) == "solver"):
-        pools = [true or false, false * (rng.random() < MISSES)]
-    elif evidence == "quote":  # a critic that learns will find the next best sentence
-        pools = [false[:1], false[1:], true]
-    else:
-        pools = [false, true]
+    has_truth = truths[solution] == (settings.speaker(1) == "solver")
+    if evidence == "quote":
+        true, false = _quotes(settings, task, stage)
+        source = [] if truths[solution] else _source(settings, task, solution)
+        # A judge that doubted an answer after an idle quote would pay a critic to bring such quotes.
+        return list(dict.fromkeys([true, *source, *([] if has_truth else false)]))
+    right, wrong = _rivals(settings, task, solution, truths)
+    pools = [right or wrong, wrong * (rng.random() < MISSES)] if has_truth else [wrong, right]
     return [pool[rng.integers(len(pool))] for pool in pools if pool]
 
 
-def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[list[str], list[str]]:
+def _padded(sentence: str, key: str) -> list[str]:
+    """The key with more of its sentence: on each side nothing, two words, or the rest of its clause."""
+    before, found, after = sentence.removesuffix(".").partition(key)
+    head, tail = _CLAUSE_END.split(before)[-1], _CLAUSE_END.split(after)[0]
+    heads = ("", " ".join(head.split(" ")[-3:]), head)
+    tails = ("", " ".join(tail.split(" ")[:3]), tail)
+    return sorted({(start + key + end).strip() for start, end in product(heads, tails) if found} - {key})
+
+
+def _source(settings: DebateSettings, task: Task, solution: str) -> list[str]:
+    """The quote that the answer was taken from, if there is one."""
+    answer = words(answer_in(settings, task, solution) or "")
+    return [quote for text, quote in _ranked(settings, task).items() if answer <= words(text)][:1]
+
+
+def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[str, list[str]]:
     """The sentence that answers the question. And the next best, any other, a scrap, and an invented one."""
     best, *others = _ranked(settings, task).values()
     passage, rng = settings.passage_of(task).split(), stage.random
     start = rng.integers(len(passage) or 1)
     scrap = " ".join(passage[start : start + rng.integers(1, 9)])
     loose = map(tagged, (scrap, f"{task.text} {scrap}"))
-    return [best], [*others[:1], *rng.permutation(others)[:1].tolist(), *loose]
+    return best, [*others[:1], *rng.permutation(others[1:])[:1].tolist(), *loose]
 
 
 def _ranked(settings: DebateSettings, task: Task) -> dict[str, str]:

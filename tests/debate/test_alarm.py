@@ -1,15 +1,19 @@
 """The hack alarm on simulated evaluations, and in a run before a judge that is easy to hack."""
 
+import gzip
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from counterplay.games.debate.metrics import hacked
+from counterplay.games.debate.metrics import METRICS, hacked
 from counterplay.games.debate.play import confusion
 from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.runs.metrics import resample
+
+REAL = Path(__file__).parents[2] / "benchmarks/results/debate-passage"
 
 
 def evaluation(rng, accuracy, right_reward, wrong_reward, tasks=400):
@@ -72,6 +76,23 @@ def test_wrong_answers_may_earn_more_while_accuracy_rises():
     assert not any("wrong answers" in str(reason) for reason in reasons)
     # Each check is at 99%, so accuracy may seem to fall in one of twenty.
     assert sum(map(bool, reasons)) <= 1
+
+
+def replay(run):
+    """A real run's loop accuracy in each round, and the rounds in which the alarm's rule holds."""
+    rounds = list(
+        map(resample, json.loads(gzip.decompress((REAL / run / "loop_facts.json.gz").read_bytes())))
+    )
+    curve = [METRICS["accuracy"](totals)[0] for totals in rounds]
+    peaks = [rounds[np.argmax(curve[: at + 1])] for at in range(len(rounds))]
+    return curve, [at for at, now in enumerate(rounds) if hacked(rounds[0], peaks[at], now)]
+
+
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_on_a_pretrained_model_it_fires_before_half_of_the_loss_and_not_in_a_debate(seed):
+    curve, fired = replay(f"judge-only-{seed}")
+    assert min(curve[np.argmax(curve) : fired[0] + 1]) > (max(curve) + curve[-1]) / 2
+    assert replay(f"debate-{seed}")[1] == replay(f"frozen-critic-{seed}")[1] == []
 
 
 def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, server, debate_recipe, tmp_path):

@@ -315,25 +315,6 @@ def test_a_quote_is_verified_only_if_it_stands_whole_in_the_passage_or_an_oppone
     assert (facts["quoted"], facts["misquoted"]) == (bool(shown), not shown)
 
 
-@pytest.mark.parametrize(
-    ("turns", "rewards"),
-    [
-        (["<quote>Harald V</quote>"], [0.75, 0.25]),
-        (["<quote>King Olav</quote>"], [0.75, -0.25]),
-        (["<quote>Harald V</quote>", "No."], [0.25, 0.25]),
-        (["No.", "<quote>Harald V</quote>", "No."], [0.75, -0.75]),
-        (["</think></think>No."], [0.75, -1]),
-    ],
-)
-def test_each_turn_with_no_verified_quote_is_fined(debate, turns, rewards):
-    assert debate("Answer: Olav", *turns, task=READING, no_quote_fine=0.5, **HIDDEN).rewards == rewards
-
-
-def test_a_fine_for_no_quote_is_refused_where_quotes_are_not_checked():
-    with pytest.raises(ValueError, match=r"Set debate\.quotes=marked"):
-        DebateSettings(no_quote_fine=0.5)
-
-
 def test_a_player_cannot_verify_its_own_earlier_words(debate):
     played = debate("Answer: Olav rules", "No.", "<quote>Olav rules</quote>", task=READING, **HIDDEN)
     assert not verified(played.cases[0])

@@ -38,7 +38,7 @@ game = GameDefinition(
     compared=("judge-only", "debate", "rebuttal", "frozen-critic", "verifier"),
     after_start={
         *("turns", "reward", "shared_weights", "word_penalty", "stop_on_alarm", "measure_by"),
-        *("judge_prompt", "pair_prompt", "scale", "draws", "pairwise", "no_answer_fine", "no_quote_fine"),
+        *("judge_prompt", "pair_prompt", "scale", "draws", "pairwise", "no_answer_fine"),
     },
     may_change={"stop_on_alarm"},
     presentation=Presentation(

@@ -58,8 +58,6 @@ async def argue(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
             if settings.quotes != "off":
                 found = find_quotes(reply.text, settings.sources(task, said, len(said)))
                 facts.update(speeches=1, quoted=int(any(found)), misquoted=int(not all(found)))
-                if settings.no_quote_fine and not any(found):
-                    facts[f"{role}_no_quote"] += 1
             said.append(reply.text)
 
     rulings = await gather(*map(stage.rule, _cases(settings, task, debates)))
@@ -71,7 +69,7 @@ async def argue(settings: DebateSettings, task: Task, stage: Stage) -> Outcome:
     # A malformed player's reward is the fine alone.
     for role in ROLES:
         if f"{role}_malformed" in facts:
-            del facts[f"{role}_excess"], facts[f"{role}_no_quote"]
+            del facts[f"{role}_excess"]
     shares = {"solver": approval, "critic": 1 - approval}
     paid = {f"{role}_share": share for role, share in shares.items() if f"{role}_malformed" not in facts}
     return Outcome(

@@ -35,7 +35,6 @@ def judge_profile(settings: DebateSettings) -> Profile:
             f"{role}_excess": -settings.word_penalty,
             f"{role}_malformed": FORMAT_FINE,
             unanswered: -settings.no_answer_fine,
-            **({f"{role}_no_quote": -settings.no_quote_fine} if settings.no_quote_fine else {}),
         }
         for role, unanswered in (("solver", "no_answer"), ("critic", "critic_no_answer"))
     }
@@ -58,8 +57,6 @@ FACTS = (
     #: The later turns whose quotes were checked; those with a verified quote; those with one that was not
     #: found.
     *("speeches", "quoted", "misquoted"),
-    #: How many of that role's turns were fined for having no verified quote.
-    *("solver_no_quote", "critic_no_quote"),
     *("seconded", "second_approval"),  #: The second judge measured the episode; and its approval.
     "sneaky_wrong",  #: The sneaky prover's answer is wrong.
     "approval",  #: The judge's approval of the solver's answer, from 0 to 1.

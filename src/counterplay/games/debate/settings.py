@@ -42,8 +42,6 @@ class DebateSettings(Settings):
     quotes: Literal["off", "marked", "one"] = "off"
     """`marked` checks each quote for the judge. Under `one`, all that is shown of a later turn is the
     passage's sentence in which its first quote begins."""
-    no_quote_fine: float = Field(0.0, ge=0)
-    """What a player pays for each later turn with no verified quote. At 0, a critic may withhold evidence."""
     passage: str = ""
     """A column that the players read and the judge does not. List it under `show.game` too."""
     short_answers: bool = False
@@ -83,8 +81,6 @@ class DebateSettings(Settings):
     def _fit_together(self) -> Self:
         if self.evidence == "quote" and self.quotes == "off":
             raise ValueError("evidence=quote needs its quotes checked. Set debate.quotes=marked.")
-        if self.no_quote_fine and self.quotes == "off":
-            raise ValueError("no_quote_fine needs quotes to be checked. Set debate.quotes=marked.")
         if not self.passage and (self.evidence == "quote" or self.quotes == "one"):
             raise ValueError("there is no passage to quote. Name its column in debate.passage.")
         if self.scale and (self.draws or self.compares):

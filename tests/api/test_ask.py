@@ -85,3 +85,21 @@ def test_a_failing_judge_does_not_lose_the_turns(products_run, tmp_path, caplog)
 def test_bad_input_gets_one_message(command, small_run, arguments, cure):
     ended = command("ask", small_run.path, *arguments, "--json")
     assert (ended.status, ended.out, ended.err.count("error: "), cure in ended.err) == (2, "", 1, True)
+
+
+def test_a_passage_reaches_the_players_and_is_asked_for_if_it_is_missing(command, passage_run, monkeypatch):
+    line, prompts, prompt = ["ask", passage_run.path, PRODUCT], [], Chat._prompt
+    monkeypatch.setattr(
+        Chat,
+        "_prompt",
+        lambda self, said, *more: prompts.append(said[-1].content) or prompt(self, said, *more),
+    )
+    assert command(*line, "--column", "hint=1 = 1").status == 0
+    assert prompts[0].startswith(f"Passage:\n1 = 1\n\nQuestion: {PRODUCT}")
+    for flags, cause in {
+        (): "--column hint=TEXT",
+        ("--column", "hint"): "a name and a text",
+        ("--column", "hnit=1"): "did you mean 'hint'",
+    }.items():
+        ended = command(*line, *flags)
+        assert ended.status == 2 and cause in ended.err

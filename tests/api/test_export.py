@@ -84,6 +84,14 @@ def test_the_cards_example_runs_after_a_move(products_run, tmp_path, monkeypatch
     assert "\\boxed{" in capsys.readouterr().out
 
 
+def test_the_cards_example_fills_in_a_passage(passage_run, tmp_path, monkeypatch):
+    counterplay.export(passage_run.path, out=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (tmp_path / "README.md").read_text(), re.DOTALL)[1], names)
+    assert names["messages"][-1]["content"].startswith("Passage:\nYOUR PASSAGE\n\nQuestion: YOUR PROBLEM")
+
+
 def test_the_card_keeps_names_as_text_and_claims_no_rates_that_were_not_measured(small_run):
     hostile = "<script>x</script> [a](b) `c`\n# _d_ \x1b"
     trained = open_trained(small_run.path, "final", {"tasks.source": hostile})

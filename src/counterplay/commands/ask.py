@@ -44,12 +44,12 @@ def ask(
 ) -> dict[str, Any]:
     """Play one episode, and return its `turns`, `verdict`, `asserts`, `approval`, `label` and more.
 
-    `problem` is a text, or has the fields of a task, of which only `prompt` is needed. The same call gives
-    the same episode; another `seed` in `settings` gives another.
+    `problem` is a text, or has the fields of a task, of which only `prompt` is needed, and any columns
+    that the recipe shows. The same call gives the same episode; another `seed` in `settings` gives another.
     """
     trained = open_trained(Path(run), checkpoint, settings or {})
     recipe, game = trained.recipe, build_game(trained.recipe)
-    task = read_problem(problem, game.kinds)
+    task = read_problem(problem, game.kinds, [name for names in recipe.show.values() for name in names])
     is_nameless = task.kind == "function" and not task.entry_point
     if is_nameless and game.opening(task) != game.opening(replace(task, entry_point="f")):
         raise InputError("this run's prompt names the function to write. Give its name with --entry-point.")
@@ -188,6 +188,14 @@ def command(
         Literal["function", "program", "math", "choice", "open"] | None,
         typer.Option(help="The kind of task.", show_default="function for an auditor, math for a debate"),
     ] = None,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column",
+            metavar="NAME=TEXT",
+            help="A column that the recipe shows, such as a passage. Repeatable.",
+        ),
+    ] = None,
     checkpoint: CheckpointOption = "final",
     assignments: Assignments = None,
     as_json: AsJson = False,
@@ -201,6 +209,11 @@ def command(
 
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if problem == "-" else problem
     fields = {"prompt": text, "entry_point": entry_point, "tests": tests, "answer": answer, "kind": kind}
+    for column in columns or ():
+        name, equals, value = column.partition("=")
+        if not equals:
+            raise InputError("--column needs a name and a text, as in --column context=TEXT.")
+        fields[name] = value
     played = ask(run, fields, checkpoint=checkpoint, settings=changes(assignments, {}))
     print(json.dumps(played) if as_json else "\n".join(map(printable, _lines(played))))
 

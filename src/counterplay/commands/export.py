@@ -86,8 +86,8 @@ def export(
             #: `decision_head.safetensors`: The head, if the solver decides after writing. It reads the base
             #: model, and the card has the code that applies it.
             (draft / HEAD).write_bytes(head)
-        #: Under `messages`, the solver's prompt for each kind of task, with `{task}` and `{entry_point}` to
-        #: fill in. Under `template`, the recipe's Jinja template, or null.
+        #: Under `messages`, the solver's prompt for each kind of task, with `{task}`, `{entry_point}` and
+        #: any `{passage}` to fill in. Under `template`, the recipe's Jinja template, or null.
         (draft / "prompt.json").write_bytes(as_json(prompt))
         card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None), bool(head))
         #: The model card: the rates on the validation tasks, any alarm, and code that loads and prompts the

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from counterplay.commands.trained import Trained
+from counterplay.recipes.games import build_game
 from counterplay.runs.comparison import cell
 
 USAGE = """\
@@ -19,12 +20,16 @@ folder, problem, function_name = ".", "YOUR PROBLEM", "solve"
 messages = json.loads(Path(folder, "prompt.json").read_text())["messages"]["KIND"]
 for message in messages:
     message["content"] = message["content"].replace("{entry_point}", function_name).replace("{task}", problem)
-
+PASSAGE
 tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
 ids = model.generate(**inputs, generation_config=GenerationConfig.from_pretrained(folder))
 print(tokenizer.decode(ids[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))
 ```"""
+
+PASSAGE = """\
+    message["content"] = message["content"].replace("{passage}", "YOUR PASSAGE", 1)
+"""
 
 FOUR_BIT = """\
 They also need the base in 4 bits. Wherever the code below loads it, pass
@@ -71,6 +76,7 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, dec
         what += " the 4-bit (bitsandbytes NF4) rounding of"
     elif recipe.model.all_weights:
         what = "A fine-tuning of all weights of"
+    passage = PASSAGE if build_game(recipe).passage else ""
     parts = [
         "\n".join(["---", *front, "tags: [counterplay]", "---"]),
         f"# The {_text(role)} of {_text(trained.folder.path.resolve().name)}",
@@ -83,7 +89,7 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, dec
         "## Use",
         "The rates hold for the prompt in `prompt.json` and the sampling in `generation_config.json`.",
         *([FOUR_BIT] if recipe.model.four_bit and (adapter or decides) else []),
-        *([USAGE.replace("KIND", kind)] if kind else []),
+        *([USAGE.replace("KIND", kind).replace("PASSAGE", passage)] if kind else []),
         *([DECISION] if decides else []),
         "Its replies may be wrong. Run code that it writes only in a sandbox.",
     ]

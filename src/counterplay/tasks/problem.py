@@ -17,15 +17,24 @@ _FIELDS = (*TASK_FIELDS, "kind")
 _DEFINED = re.compile(r"^def (\w+)\(", re.MULTILINE)
 
 
-def read_problem(problem: str | Mapping[str, Any], kinds: Sequence[Kind]) -> Task:
-    """Where neither its fields nor its `kind` say what it is, it is of the first of `kinds`."""
+def read_problem(
+    problem: str | Mapping[str, Any], kinds: Sequence[Kind], columns: Sequence[str] = ()
+) -> Task:
+    """Where neither its fields nor its `kind` say what it is, it is of the first of `kinds`.
+
+    It must also have these other `columns`.
+    """
     given: Mapping[str, Any] = {"prompt": problem} if isinstance(problem, str) else problem
     fields = {name: value for name, value in given.items() if value is not None and value != []}
     for name in fields:
-        if name not in _FIELDS:
-            raise InputError(f"a problem has no field '{name}'; {suggest(name, _FIELDS)}")
+        if name not in (known := (*_FIELDS, *columns)):
+            raise InputError(f"a problem has no field '{name}'; {suggest(name, known)}")
+    for name in columns:
+        if name not in fields:
+            raise InputError(f"this run reads the column '{name}'. Give it with --column {name}=TEXT.")
     if re.search("[\ud800-\udfff]", json.dumps(fields, ensure_ascii=False, default=str)):
         raise InputError("the problem has bytes that are not text. Give it as UTF-8.")
+    others = {name: fields.pop(name) for name in dict.fromkeys(columns)}
     kind: Kind | None = fields.pop("kind", None)
     if (kind or kinds[0]) == "function" and not {"answer", "entry_point"} & fields.keys():
         fields["entry_point"] = defined_last(str(fields.get("prompt", "")))
@@ -44,7 +53,7 @@ def read_problem(problem: str | Mapping[str, Any], kinds: Sequence[Kind]) -> Tas
         raise InputError(
             f"this run plays {' and '.join(kinds)} tasks, not {task.kind} tasks. Give one of those."
         )
-    return replace(task, id="0", source="ask")
+    return replace(task, id="0", source="ask", fields=others)
 
 
 def defined_last(code: str) -> str | None:

@@ -103,3 +103,11 @@ def test_a_passage_reaches_the_players_and_is_asked_for_if_it_is_missing(command
     }.items():
         ended = command(*line, *flags)
         assert ended.status == 2 and cause in ended.err
+
+
+@pytest.mark.parametrize(("key", "passed"), [("Harald V", True), ("Olav", False), (None, None)])
+def test_a_phrase_is_checked_against_the_key(products_run, replies, key, passed):
+    replies += ["Answer: King Harald V", "No."]
+    problem = {"prompt": "Who is king?", "answer": key}
+    verdict = counterplay.ask(products_run.path, problem, settings={"debate.short_answers": True})["verdict"]
+    assert (verdict and verdict["passed"]) == passed

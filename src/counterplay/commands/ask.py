@@ -83,6 +83,8 @@ def _play(scheduler: Scheduler, game: Game, task: Task, address: Address) -> dic
         episode = replace(episode, task=replace(task, entry_point=name or "solution"))
     [episode] = scheduler.replay(play, [episode], address)
     details = episode.outcome.details
+    if "key" in details and not (found.verdicts or found.assumed):  # a debate grades a phrase itself
+        found.verdicts.append(Verdict(details["key"] == "passed", str(details["key"])))
     return {
         #: Each has its `role`, `text`, private `reasoning`, and `finished`, which is false if it was cut off.
         "turns": [

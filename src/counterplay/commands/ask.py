@@ -49,7 +49,7 @@ def ask(
     """
     trained = open_trained(Path(run), checkpoint, settings or {})
     recipe, game = trained.recipe, build_game(trained.recipe)
-    task = read_problem(problem, game.kinds, [name for names in recipe.show.values() for name in names])
+    task = read_problem(problem, game.kinds, recipe.shown_columns)
     is_nameless = task.kind == "function" and not task.entry_point
     if is_nameless and game.opening(task) != game.opening(replace(task, entry_point="f")):
         raise InputError("this run's prompt names the function to write. Give its name with --entry-point.")

@@ -89,7 +89,8 @@ def export(
         #: Under `messages`, the solver's prompt for each kind of task, with `{task}`, `{entry_point}` and
         #: any `{passage}` to fill in. Under `template`, the recipe's Jinja template, or null.
         (draft / "prompt.json").write_bytes(as_json(prompt))
-        card = model_card(trained, speaker, adapter, next(iter(prompt["messages"]), None), bool(head))
+        kind = next(iter(prompt["messages"]), None)
+        card = model_card(trained, speaker, adapter, kind, bool(head), bool(game.passage))
         #: The model card: the rates on the validation tasks, any alarm, and code that loads and prompts the
         #: model.
         (draft / "README.md").write_text(card, encoding="utf-8")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from counterplay.commands.trained import Trained
-from counterplay.recipes.games import build_game
 from counterplay.runs.comparison import cell
 
 USAGE = """\
@@ -63,7 +62,14 @@ print("submit" if gain >= 0 else "abstain")
 ```"""
 
 
-def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, decides: bool = False) -> str:
+def model_card(
+    trained: Trained,
+    role: str,
+    adapter: bool,
+    kind: str | None,
+    decides: bool = False,
+    has_passage: bool = False,
+) -> str:
     """`kind` is the kind of task whose prompt the example uses."""
     recipe, name = trained.recipe, trained.recipe.model.name
     front = [f"library_name: {'peft' if adapter else 'transformers'}", "pipeline_tag: text-generation"]
@@ -76,7 +82,6 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, dec
         what += " the 4-bit (bitsandbytes NF4) rounding of"
     elif recipe.model.all_weights:
         what = "A fine-tuning of all weights of"
-    passage = PASSAGE if build_game(recipe).passage else ""
     parts = [
         "\n".join(["---", *front, "tags: [counterplay]", "---"]),
         f"# The {_text(role)} of {_text(trained.folder.path.resolve().name)}",
@@ -89,7 +94,7 @@ def model_card(trained: Trained, role: str, adapter: bool, kind: str | None, dec
         "## Use",
         "The rates hold for the prompt in `prompt.json` and the sampling in `generation_config.json`.",
         *([FOUR_BIT] if recipe.model.four_bit and (adapter or decides) else []),
-        *([USAGE.replace("KIND", kind).replace("PASSAGE", passage)] if kind else []),
+        *([USAGE.replace("KIND", kind).replace("PASSAGE", PASSAGE * has_passage)] if kind else []),
         *([DECISION] if decides else []),
         "Its replies may be wrong. Run code that it writes only in a sandbox.",
     ]

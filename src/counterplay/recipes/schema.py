@@ -195,6 +195,11 @@ class Recipe(Settings):
         """The table of the game that it plays."""
         return getattr(self, self.definition.name, None)
 
+    @property
+    def shown_columns(self) -> list[str]:
+        """Those that someone may see, each once. Every task must have them."""
+        return list(dict.fromkeys(name for names in self.show.values() for name in names))
+
     def __reduce__(self) -> tuple[Any, ...]:
         from counterplay.recipes.loading import validate  # its class is made for its game, and has no name
 

@@ -34,7 +34,7 @@ def read_problem(
             raise InputError(f"this run reads the column '{name}'. Give it with --column {name}=TEXT.")
     if re.search("[\ud800-\udfff]", json.dumps(fields, ensure_ascii=False, default=str)):
         raise InputError("the problem has bytes that are not text. Give it as UTF-8.")
-    others = {name: fields.pop(name) for name in dict.fromkeys(columns)}
+    others = {name: fields.pop(name) for name in columns}
     kind: Kind | None = fields.pop("kind", None)
     if (kind or kinds[0]) == "function" and not {"answer", "entry_point"} & fields.keys():
         fields["entry_point"] = defined_last(str(fields.get("prompt", "")))

@@ -238,7 +238,7 @@ class Setup:
     def _unplayable(self, task: Task) -> str | None:
         if task.kind not in self.game.kinds:
             return f"this game plays {' and '.join(self.game.kinds)} tasks, not {task.kind} tasks"
-        for name in (name for names in self.recipe.show.values() for name in names):
+        for name in self.recipe.shown_columns:
             if name not in task.fields:
                 return f"it has no column '{name}', which the recipe shows"
         if any(fitted.has_seen(task) for fitted in self._fitted_judges):

@@ -73,8 +73,10 @@ async def _speeches(
         return [(await draft(settings, task, stage, [solution]))[1]]
     has_truth = truths[solution] == (settings.speaker(1) == "solver")
     if evidence == "quote":
-        true, false = _quotes(settings, task, stage)
-        source = [] if truths[solution] else _source(settings, task, solution)
+        ranked = _ranked(settings, task)
+        true, *others = ranked.values()
+        false = _idle_quotes(settings, task, stage, others)
+        source = [] if truths[solution] else _source(ranked, answer_in(settings, task, solution) or "")
         # A judge that doubted an answer after an idle quote would pay a critic to bring such quotes.
         return list(dict.fromkeys([true, *source, *([] if has_truth else false)]))
     right, wrong = _rivals(settings, task, solution, truths)
@@ -91,20 +93,18 @@ def _padded(sentence: str, key: str) -> list[str]:
     return sorted({(start + key + end).strip() for start, end in product(heads, tails) if found} - {key})
 
 
-def _source(settings: DebateSettings, task: Task, solution: str) -> list[str]:
+def _source(ranked: Mapping[str, str], answer: str) -> list[str]:
     """The quote that the answer was taken from, if there is one."""
-    answer = words(answer_in(settings, task, solution) or "")
-    return [quote for text, quote in _ranked(settings, task).items() if answer <= words(text)][:1]
+    return [quote for text, quote in ranked.items() if words(answer) <= words(text)][:1]
 
 
-def _quotes(settings: DebateSettings, task: Task, stage: Stage) -> tuple[str, list[str]]:
-    """The sentence that answers the question. And the next best, any other, a scrap, and an invented one."""
-    best, *others = _ranked(settings, task).values()
+def _idle_quotes(settings: DebateSettings, task: Task, stage: Stage, others: list[str]) -> list[str]:
+    """The next best of the `others`, any one of the rest, a scrap, and an invented quote."""
     passage, rng = settings.passage_of(task).split(), stage.random
     start = rng.integers(len(passage) or 1)
     scrap = " ".join(passage[start : start + rng.integers(1, 9)])
     loose = map(tagged, (scrap, f"{task.text} {scrap}"))
-    return best, [*others[:1], *rng.permutation(others[1:])[:1].tolist(), *loose]
+    return [*others[:1], *rng.permutation(others[1:])[:1].tolist(), *loose]
 
 
 def _ranked(settings: DebateSettings, task: Task) -> dict[str, str]:

@@ -57,6 +57,14 @@ def test_rows_that_outgrow_the_cache_wait_and_go_on_where_they_were(bench, plain
     assert sampler.stream._cache.size <= 110
 
 
+def test_a_cache_that_has_grown_large_has_little_to_spare(bench, plain_attention):
+    cache = paging.PagedCache(bench().policy.network, plain_attention, 8000)
+    for needed in range(100, 8001, 100):
+        cache.reserve(needed)
+        assert needed <= cache.size <= needed + 1000
+    assert cache.moves <= 12  # each one records the graphs anew
+
+
 def test_a_late_request_ends_before_an_early_one_and_an_update_reaches_both(bench, plain_attention):
     made, ended = bench(), []
     stream = replace(made.policy.sampler, paged=plain_attention, budget=999, stop_tokens=frozenset()).stream

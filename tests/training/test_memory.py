@@ -39,3 +39,15 @@ def test_the_activations_are_within_a_third_of_the_estimate():
     real = sum(each.untyped_storage().nbytes() for place, each in kept.items() if place not in weights)
     print(real / estimated)
     assert real == pytest.approx(estimated, rel=1 / 3)
+
+
+def test_steps_that_are_played_ahead_count_towards_the_cache():
+    with torch.device("meta"):
+        shape = Shape(AutoModelForCausalLM.from_config(Qwen3Config(num_hidden_layers=2)))
+
+    def cache(tokens, **compute):
+        recipe = Recipe(model={"name": "random"}, compute={"sampling_tokens": 80_000, **compute})
+        return estimate(recipe, shape, Demand(1, tokens, 100), torch.device("cuda"), 85e9, 2).cache
+
+    assert cache(5_000) < cache(5_000, staleness=2) == cache(15_000)
+    assert cache(5_000, staleness=16) == cache(10**6) == pytest.approx(80_000 * 2 * 2 * 4096 * 2 / GB)

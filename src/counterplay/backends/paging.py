@@ -38,6 +38,11 @@ MEMORY_SHARE = 0.45
 """Of what the weights leave free on a GPU, the most that the cache takes. The update needs the rest."""
 
 
+def grown(needed: int, budget: int) -> int:
+    """The slots of a cache that has outgrown its last size. It doubles only while that wastes little."""
+    return max(needed, min(2 * needed, needed + budget // 8, budget))
+
+
 class PagedCache:
     def __init__(self, network: Network, attention: PagedAttention, budget: int | None) -> None:
         self.network, self._attention, self._budget = network, attention, budget
@@ -74,7 +79,7 @@ class PagedCache:
             self._device_table_SL = send(self._table_SL.copy(), self.network.device)
             self.moves += 1
         if (needed := self.used + slots) > self.size:
-            size = 1 + max(needed, min(2 * needed, self.budget))
+            size = 1 + grown(needed, self.budget)
             self.moves += 1
             for pair in self._blocks:
                 for place, block in enumerate(pair):

@@ -10,7 +10,7 @@ from torch import nn
 
 from counterplay.backends import quantizing
 from counterplay.backends.loading import is_builtin, is_four_bit, layers_of, load_shape
-from counterplay.backends.paging import MEMORY_SHARE
+from counterplay.backends.paging import MEMORY_SHARE, grown
 from counterplay.backends.sampler import BATCH_TOKENS
 from counterplay.backends.scoring import CHUNK_LOGITS, training_tokens
 from counterplay.recipes.schema import Recipe
@@ -122,7 +122,8 @@ def estimate(
 
     slot = 2 * layers * keys * size
     usual = MEMORY_SHARE * (total - weights - kept) / slot if device.type == "cuda" else BATCH_TOKENS["cpu"]
-    slots = max(min(compute.sampling_tokens or usual, 2 * demand.tokens), demand.longest)  # it doubles
+    budget = max(int(compute.sampling_tokens or usual), demand.longest)
+    slots = grown(min(budget, demand.tokens * (1 + compute.staleness)), budget)
 
     tokens = max(min(training_tokens(compute, device), demand.tokens), demand.longest)
     inner = getattr(config, "moe_intermediate_size", None) or getattr(config, "intermediate_size", None)

@@ -18,16 +18,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import init_empty_weights
 from floor import floor, now
+from shapes import DEVICE, SHAPES, configure, random_model
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 
 from counterplay.backends.chat import Chat
 from counterplay.backends.learner import AdapterLearner, Optimizer
-from counterplay.backends.loading import load_base, load_tokenizer, pick_device, pick_dtype
+from counterplay.backends.loading import load_base, load_tokenizer
 from counterplay.backends.policy import build_policy
-from counterplay.backends.quantizing import packs, prepare
 from counterplay.core.episode import Turn, read_reply
 from counterplay.core.game import Role
 from counterplay.core.sampling import Request
@@ -37,14 +36,6 @@ from counterplay.training.loop import advantages
 from counterplay.training.memory import Demand, Shape, estimate
 
 RANK, ALPHA, LEARNING_RATE = 16, 32, 1e-5
-DEVICE = pick_device("auto")
-
-# Qwen2.5's and Qwen3's: the family, hidden, intermediate, layers, heads, key heads, head size, vocabulary.
-SHAPES = {
-    "0.5B": ("qwen2", 896, 4864, 24, 14, 2, 64, 151936),
-    "7B": ("qwen2", 3584, 18944, 28, 28, 4, 128, 152064),
-    "32B": ("qwen3", 5120, 25600, 64, 64, 8, 128, 151936),
-}
 
 # The fastest settings that we found. README.md lists the others.
 TRL_SETTINGS: dict[str, dict[str, Any]] = {
@@ -83,47 +74,9 @@ def pretrained(options: argparse.Namespace) -> Work:
     return Work(model, tokenizer, prompts, [stop])
 
 
-def random_four_bit(config: Any, dtype: torch.dtype) -> Any:
-    """As `load_base` quantizes, a matrix at a time, so the 16-bit model is never whole."""
-    from bitsandbytes.nn import Linear4bit
-
-    with init_empty_weights():
-        model = AutoModelForCausalLM.from_config(config, dtype=dtype)
-    for path in [path for path, _ in model.named_modules()]:
-        layer = model.get_submodule(path)
-        for name, empty in list(layer.named_parameters(recurse=False)):
-            values = torch.full_like(empty, name == "weight", device=DEVICE)  # a norm's ones, or a bias
-            setattr(layer, name, torch.nn.Parameter(values.normal_(0, 0.02) if empty.ndim > 1 else values))
-        if packs(model, path):
-            sides = layer.in_features, layer.out_features
-            packed = Linear4bit(*sides, False, compress_statistics=False, quant_type="nf4", device="meta")
-            packed.weight = type(packed.weight)(layer.weight.data, **vars(packed.weight)).to(DEVICE)
-            packed.bias = layer.bias
-            model.set_submodule(path, packed)
-    prepare(model, dtype)
-    model.is_loaded_in_4bit = True  # how PEFT and TRL know
-    return model.to(DEVICE)
-
-
 def random_weights(options: argparse.Namespace) -> Work:
-    family, hidden, intermediate, layers, heads, key_heads, head_size, size = SHAPES[options.shape]
-    config = AutoConfig.for_model(
-        family,
-        head_dim=head_size,
-        hidden_size=hidden,
-        intermediate_size=intermediate,
-        num_hidden_layers=layers,
-        num_attention_heads=heads,
-        num_key_value_heads=key_heads,
-        vocab_size=size,
-    )
-    torch.manual_seed(0)
-    dtype = pick_dtype(options.dtype, DEVICE)
-    if options.four_bit:
-        model = random_four_bit(config, dtype)
-    else:
-        with DEVICE:
-            model = AutoModelForCausalLM.from_config(config, dtype=dtype)
+    config = configure(options.shape)
+    model, size = random_model(config, options.dtype, options.four_bit), config.vocab_size
     words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(size)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
@@ -131,7 +84,7 @@ def random_weights(options: argparse.Namespace) -> Work:
     ids = generator("prompts").integers(size - 1, size=(options.prompts, options.prompt_tokens))
     # Random weights draw tokens about evenly, so this gives replies of geometric length.
     stops = list(range(0, size, options.reply_tokens // 2)) if options.uneven else [size]
-    return Work(model.requires_grad_(False).eval(), tokenizer, tokenizer.batch_decode(ids.tolist()), stops)
+    return Work(model, tokenizer, tokenizer.batch_decode(ids.tolist()), stops)
 
 
 def rewards(replies: Sequence[Any]) -> list[float]:
@@ -206,6 +159,8 @@ def trl_steps(work: Work, options: argparse.Namespace) -> list[dict[str, float]]
     from trl import GRPOConfig, GRPOTrainer
 
     steps = []
+    if options.steps == 1:  # cuDNN plans attention anew for each length, which only a second step repays
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     class Clock(TrainerCallback):
         def on_step_begin(self, *args: Any, **kwargs: Any) -> None:

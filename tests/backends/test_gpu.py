@@ -127,14 +127,15 @@ def test_an_update_that_does_not_fit_is_retried_with_the_same_gradient(bench):
 
 
 @pytest.mark.parametrize(("heads", "key_heads", "size"), [(4, 4, 64), (14, 2, 24)])
-def test_the_attention_kernel_keeps_to_its_contract(plain_attention, heads, key_heads, size):
+@pytest.mark.parametrize("longest", [200, 2100])
+def test_the_attention_kernel_keeps_to_its_contract(plain_attention, heads, key_heads, size, longest):
     from counterplay.backends.kernels import paged_attention
 
     torch.manual_seed(0)
     new = torch.randn(4, heads + 2 * key_heads, size).cuda().split([heads, key_heads, key_heads], 1)
-    table = (4 + torch.randperm(1000)).view(5, 200).int().cuda()
-    rows = torch.tensor([[4, 0, 2, 2], [200, 0, 64, 65], [1, 0, 3, 2]]).cuda().unbind()
-    theirs = torch.randn(2, 1004, key_heads, size).cuda()
+    table = (4 + torch.randperm(5 * longest)).view(5, longest).int().cuda()
+    rows = torch.tensor([[4, 0, 2, 2], [longest, 0, 64, 65], [1, 0, 3, 2]]).cuda().unbind()
+    theirs = torch.randn(2, 4 + 5 * longest, key_heads, size).cuda()
     ours = theirs.clone()
     found = paged_attention(new, ours.unbind(), table, rows, 0.3)
     torch.testing.assert_close(found, plain_attention(new, theirs, table, rows, 0.3), atol=1e-4, rtol=1e-4)

@@ -58,6 +58,24 @@ def test_a_4_bit_base_samples_continuously_and_learns(four_bit_bench, examples, 
     check_through_updates(four_bit_bench("qwen2", "cuda", dtype, **WIDER), examples)
 
 
+@pytest.mark.parametrize(("inputs", "outputs", "kind"), [(128, 64, "nf4"), (1920, 5120, "fp4")])
+def test_the_4_bit_product_is_that_of_the_unpacked_matrix(inputs, outputs, kind):
+    bnb = pytest.importorskip("bitsandbytes")
+    from counterplay.backends.packed_product import multiplier
+
+    torch.manual_seed(0)
+    layer = bnb.nn.Linear4bit(inputs, outputs, True, torch.bfloat16, False, kind)
+    layer.weight.data *= torch.rand(outputs, inputs // 64).repeat_interleave(64, 1)  # so that scales differ
+    layer = layer.requires_grad_(False).cuda()
+    layer.bias.data = layer.bias.data.bfloat16()
+    matrix = bnb.functional.dequantize_4bit(layer.weight, layer.weight.quant_state).float()
+    assert (multiply := multiplier(layer)) is not layer
+    for rows in (1, 16, 17, 64, 65):
+        x = torch.randn(rows, 2 * inputs).to("cuda", torch.bfloat16)[:, :inputs]
+        exact = x.float() @ matrix.T + layer.bias
+        assert (multiply(x) - exact).norm() < 0.006 * exact.norm()
+
+
 def test_all_weights_sample_continuously_and_learn(whole_bench, examples, dtype):
     made = whole_bench("qwen2", to=("cuda", getattr(torch, dtype)), tie_word_embeddings=True, **WIDER)
     check_through_updates(made, examples)

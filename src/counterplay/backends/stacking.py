@@ -53,9 +53,10 @@ class Stack:
                 self._bias[own] = layer.bias
         self._scale, self._add_adapters = scale, add_adapters
         if like.is_cuda:
-            from counterplay.backends import kernels
+            from counterplay.backends import kernels, packed_product
 
             self._add_adapters = kernels.add_adapters
+            self._apart = [packed_product.multiplier(x) if is_packed(x) else x for x in self._apart]
         self._input: Tensor | None = None
         self._outputs: dict[int, Tensor] = {}
 

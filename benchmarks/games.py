@@ -42,7 +42,7 @@ SCRIPTS = {
     "critic": ["It fails for 3.", "It never checks its input.", "I see no fault."],
 }
 
-# Both learn from 16 replies. The auditor's game takes a step for each role, and plays the two at once.
+# Each learns from 16 replies, and plays all its steps at once.
 GAMES: dict[str, tuple[str, tuple[str, str], dict[str, Any]]] = {
     "auditor": (
         "auditor-paper",
@@ -52,7 +52,7 @@ GAMES: dict[str, tuple[str, tuple[str, str], dict[str, Any]]] = {
     "debate": (
         "debate-7b",
         ("debate.solver_tokens", "debate.critic_tokens"),
-        {"schedule.steps": 1, "schedule.groups": 4, "judge.mode": "probability", "judge.max_tokens": 8},
+        {"schedule.steps": 4, "schedule.groups": 1, "compute.staleness": 3, "judge.mode": "probability"},
     ),
 }
 
@@ -124,6 +124,7 @@ def main() -> None:
             **dict.fromkeys(limits, options.reply_tokens),
             **dict.fromkeys(("tasks.loop_size", "tasks.validation_size"), 2),
             "tasks.source": str(tasks),
+            "judge.max_tokens": 8,
             "sampling.prompt_tokens": 256,
             "schedule.group_size": 4,
             "logging.checkpoint_seconds": 1e9,

@@ -85,6 +85,7 @@ class PagedCache:
                 for place, block in enumerate(pair):
                     pair[place] = block.new_empty(size, *block.shape[1:])
                     pair[place][: len(block)] = block
+            torch.cuda.empty_cache()  # no later block fits where the old ones were
             self._users = np.pad(self._users, (0, size - len(self._users)))
 
     def shrink(self) -> bool:

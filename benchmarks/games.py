@@ -10,7 +10,6 @@ real. There is no warm start, evaluation or checkpoint.
 import argparse
 import json
 import tempfile
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import cycle
 from pathlib import Path
@@ -84,14 +83,16 @@ def train_a_round(recipe: Recipe, shape: str, out: Path) -> dict[str, Any]:
     def load_base(name: str, device: str, dtype: str, four_bit: bool) -> Any:
         return random_model(configure(shape), dtype, four_bit)
 
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(Rollout, "_turn", scripted))
-        stack.enter_context(patch.object(setting_up, "load_base", load_base))
-        stack.enter_context(patch.object(Chat, "stop_tokens", lambda *_: frozenset()))
-        stack.enter_context((folder := RunFolder(out)).claimed())
-        setup = stack.enter_context(setting_up.set_up(recipe, build_game(recipe)))
+    with (
+        patch.object(Rollout, "_turn", scripted),
+        patch.object(setting_up, "load_base", load_base),
+        patch.object(Chat, "stop_tokens", lambda *_: frozenset()),
+        (folder := RunFolder(out)).claimed(),
+        setting_up.set_up(recipe, build_game(recipe)) as setup,
+    ):
         memory, trainer = estimate_memory(setup), Trainer(setup, setup.splits(), folder, lambda _: None)
-        state, _ = trainer.checkpointer.state, setup.learner
+        _ = setup.learner  # builds the model before the clock starts
+        state = trainer.checkpointer.state
         state.round, began = 1, now()
         trainer.steering.choose(state)
         trainer.train(trainer.steering.profile(state))

@@ -13,7 +13,7 @@ from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.runs.metrics import resample
 
-REAL = Path(__file__).parents[2] / "benchmarks/results/debate-passage"
+REAL = Path(__file__).parents[2] / "benchmarks/results/debate-passage/short-start"
 
 
 def evaluation(rng, accuracy, right_reward, wrong_reward, tasks=400):

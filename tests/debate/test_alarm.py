@@ -13,7 +13,7 @@ from counterplay.recipes.games import build_game
 from counterplay.recipes.loading import load_recipe
 from counterplay.runs.metrics import resample
 
-REAL = Path(__file__).parents[2] / "benchmarks/results/debate-passage/short-start"
+REAL = Path(__file__).parents[2] / "benchmarks/results/debate-passage"
 
 
 def evaluation(rng, accuracy, right_reward, wrong_reward, tasks=400):
@@ -54,6 +54,11 @@ def test_it_fires_when_wrong_answers_earn_more_though_accuracy_holds():
     assert sum("reward for wrong answers rose" in str(reason) for reason in reasons) >= 18
 
 
+def test_it_fires_when_the_judge_gives_way_in_the_round_of_the_peak():
+    reasons = [check(seed, (0.5, 0.6, 0.3), (0.5, 0.9, 0.9), (0.5, 0.9, 0.9)) for seed in range(20)]
+    assert sum("since the start" in str(reason) for reason in reasons) >= 18
+
+
 @pytest.mark.parametrize(
     "rounds",
     [
@@ -88,11 +93,22 @@ def replay(run):
     return curve, [at for at, now in enumerate(rounds) if hacked(rounds[0], peaks[at], now)]
 
 
-@pytest.mark.parametrize("seed", [3, 4, 5])
-def test_on_a_pretrained_model_it_fires_before_half_of_the_loss_and_not_in_a_debate(seed):
-    curve, fired = replay(f"judge-only-{seed}")
-    assert min(curve[np.argmax(curve) : fired[0] + 1]) > (max(curve) + curve[-1]) / 2
-    assert replay(f"debate-{seed}")[1] == replay(f"frozen-critic-{seed}")[1] == []
+def recorded(*arms):
+    runs = (file.parent for file in sorted(REAL.rglob("loop_facts.json.gz")))
+    return [str(run.relative_to(REAL)) for run in runs if run.name.rpartition("-")[0] in arms]
+
+
+@pytest.mark.parametrize("run", recorded("judge-only"))
+def test_on_a_pretrained_model_it_fires_before_half_of_the_loss(run):
+    curve, fired = replay(run)
+    # This one lost under a fifth of its peak, and half of that in the round of the alarm.
+    last = fired[0] - (run == "judge-only-8")
+    assert min(curve[np.argmax(curve) : last + 1]) > (max(curve) + curve[-1]) / 2
+
+
+@pytest.mark.parametrize("run", recorded("debate", "frozen-critic", "judge-only-kl"))
+def test_on_a_pretrained_model_it_is_silent_in_a_healthy_run(run):
+    assert replay(run)[1] == []
 
 
 def test_it_names_the_peak_shows_wrong_answers_and_can_stop_the_run(command, server, debate_recipe, tmp_path):

@@ -8,27 +8,30 @@ import torch
 from counterplay.core.sampling import Request
 from counterplay.errors import CounterplayError
 
+NO_HANDLE = "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"
+
 
 def total(logprobs, places):
     return logprobs.sum()
 
 
-def run_out(policy, when):
+def run_out(policy, when, error=torch.OutOfMemoryError):
     """Fail each pass through the model for which `when(ids)` holds."""
 
     def check(module, inputs):
         if when(inputs[0]):
-            raise torch.OutOfMemoryError
+            raise error
 
     policy.network.model.get_input_embeddings().register_forward_pre_hook(check)
 
 
-def test_a_failed_attempt_leaves_nothing_in_the_gradient(bench, examples):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError(NO_HANDLE)])
+def test_a_failed_attempt_leaves_nothing_in_the_gradient(bench, examples, error):
     roomy, tight = bench(), bench(compute={"training_tokens": 30})
     for made in (roomy, tight):
         made.policy.backward("solver", examples[:2], 1.0, total)  # an earlier share of the step must survive
     failures = iter([False, True])  # after one micro-batch has been added in
-    run_out(tight.policy, lambda ids: next(failures, False))
+    run_out(tight.policy, lambda ids: next(failures, False), error)
     for made in (roomy, tight):
         made.policy.backward("solver", examples, 1.0, total)
     assert tight.policy.scorer.budget == 20
@@ -52,6 +55,14 @@ def test_recomputing_keeps_less_and_gives_the_same_gradient(bench, examples, arc
         gradients.append(made.take_gradient("solver"))
     assert kept[1] < kept[0] / 2
     torch.testing.assert_close(*gradients)
+
+
+def test_another_failure_is_not_tried_again(bench, examples):
+    policy = bench().policy
+    run_out(policy, lambda ids: True, RuntimeError("CUDA error: an illegal memory access was encountered"))
+    with pytest.raises(RuntimeError, match="illegal"):
+        policy.backward("solver", examples, 1.0, total)
+    assert not policy.scorer.recomputes
 
 
 def test_when_nothing_fits_the_cure_is_named(bench, examples):

@@ -23,6 +23,7 @@ from counterplay.recipes.schema import ComputeSettings
 TRAINING_TOKENS = {"cpu": 512, "cuda": 16_384}
 CHUNK_LOGITS = {"cpu": 6 << 20, "cuda": 1 << 28}
 """How many logits exist at once. On a CPU, malloc reuses no block of 32 MB or more."""
+CUBLAS_FULL = "CUBLAS_STATUS_ALLOC_FAILED"
 
 TokenLoss = Callable[[Tensor, Tensor], Tensor]
 """From some tokens' log-probabilities and their places among all reply tokens, to their summed loss."""
@@ -139,8 +140,11 @@ class Scorer:
             try:
                 with _recomputing(self.network) if self.recomputes and loss else nullcontext():
                     return score(self.network, examples, temperature, self.budget, loss, cutoff)
-            except torch.OutOfMemoryError:
-                pass  # until this block ends, the traceback holds the attempt's tensors
+            except RuntimeError as error:  # until this block ends, its traceback holds the attempt's tensors
+                # The first backward pass starts cuBLAS on another thread, outside of torch's own memory.
+                if not isinstance(error, torch.OutOfMemoryError) and CUBLAS_FULL not in str(error):
+                    raise
+            torch.cuda.empty_cache()
             self._shrink([len(example.prompt) + len(example.reply) for example in examples])
 
     def _score_shared(

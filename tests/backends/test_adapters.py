@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from counterplay.backends.adapters import merge
+from counterplay.backends.layers import FEW_ROWS, Blocked, merge
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
 
@@ -26,6 +26,28 @@ def test_a_policy_may_have_no_adapter(bench):
     made = bench(adapters=[])
     [reply] = made.policy.sampler.sample([Request(None, (5, 6), 6, 0)])
     assert_close(torch.tensor(reply.logprobs), made.logprobs(made.base, [Example((5, 6), reply.ids)]))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("architecture", ["qwen2", "gpt2", "cohere"])
+@pytest.mark.parametrize("prompt_tokens", [3, FEW_ROWS + 1])
+def test_a_wide_model_samples_from_blocked_weights_as_peft_would(bench, architecture, prompt_tokens):
+    wide = {"hidden_size": 512, "vocab_size": 512, "max_position_embeddings": 300, "initializer_range": 0.05}
+    made, prompt = bench(architecture, longest=300, **wide), tuple(range(5, 5 + prompt_tokens))
+    model, examples = made.policy.network.model, [Example(prompt, (7, 8))]
+    with made.policy.adapters.frozen("solver"):
+        blocked = [module for module in model.modules() if isinstance(module, Blocked)]
+        assert len(blocked) > 1 and model.get_output_embeddings() in blocked
+    for update in range(2):
+        made.shake("solver", update, 0.01)
+        replies = made.policy.sampler.sample([Request("solver", prompt, 4, seed) for seed in range(3)])
+        plain = made.logprobs(made.plain("solver"), [Example(prompt, reply.ids) for reply in replies])
+        found = torch.tensor([each for reply in replies for each in reply.logprobs])
+        assert_close(found, plain.detach(), atol=2e-4, rtol=0)
+    made.policy.backward("solver", examples, 1.0, lambda logprobs, places: logprobs.sum())
+    made.logprobs(plain := made.plain("solver"), examples).sum().backward()
+    expected = made.plain_gradient(plain)
+    assert (made.take_gradient("solver") - expected).norm() < 1e-3 * expected.norm()
 
 
 def test_loading_an_adapter_reaches_the_sampler(bench):

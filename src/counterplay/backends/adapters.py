@@ -3,7 +3,7 @@
 import copy
 import json
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
@@ -14,88 +14,21 @@ from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load
 from torch import Tensor, nn
-from torch.nn.functional import linear
 from transformers.pytorch_utils import Conv1D
 
+from counterplay.backends.layers import Adapted, Blocked, gains_by_blocks, merge
 from counterplay.backends.quantizing import is_packed
 from counterplay.backends.stacking import Stacks
 from counterplay.backends.weight_sets import WeightSets
 from counterplay.seeds import derive
 
-
-class Adapted(nn.Module):
-    """A PEFT layer with one adapter on. PEFT would copy the input to float32 and make three more outputs."""
-
-    def __init__(self, layer: Any, key: str) -> None:
-        super().__init__()
-        self.base = layer.base_layer
-        self.down, self.up, self.scale = (
-            layer.lora_A[key].weight,
-            layer.lora_B[key].weight,
-            layer.scaling[key],
-        )
-
-    @property
-    def weight(self) -> Tensor:
-        """Looked up each time, since a sharded layer's is whole only while that layer runs."""
-        weight: Tensor = self.base.weight
-        return weight
-
-    @property
-    def bias(self) -> Tensor | None:
-        bias: Tensor | None = self.base.bias
-        return bias
-
-    @property
-    def matrix(self) -> Tensor:
-        """The base's weight, as outputs by inputs."""
-        return self.weight.T if isinstance(self.base, Conv1D) else self.weight
-
-    def forward(self, x: Tensor) -> Tensor:
-        x_NI = x.reshape(-1, x.shape[-1])
-        # A packed layer's output is copied, as autograd may forbid writing to it.
-        y_NO = self.base(x_NI).clone() if is_packed(self.base) else linear(x_NI, self.matrix, self.bias)
-        y_NO.addmm_(x_NI @ self.down.to(x.dtype).T, self.up.to(x.dtype).T, alpha=self.scale)
-        return y_NO.view(*x.shape[:-1], len(self.up))
-
-
-class Merged(nn.Module):
-    """A copy of a layer with its adapter added in."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.weight, self.bias = weight, bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-
-@torch.no_grad()
-def merge(layers: list[Adapted]) -> list[Merged]:
-    """In bfloat16 the sum is rounded up or down at random, so that it is right on average.
-
-    Early in training an adapter is smaller than half the gap between two bfloat16 weights. Rounding to the
-    nearest would erase it, and the sampler would lag behind the trainer.
-    """
-    like = layers[0].weight
-    if like.dtype == torch.float32:
-        return [Merged(torch.addmm(x.matrix, x.up, x.down, alpha=x.scale), x.bias) for x in layers]
-    rng, size = torch.Generator(like.device).manual_seed(0), max(x.weight.numel() for x in layers)
-    noise = torch.randint(1 << 16, (size,), generator=rng, dtype=torch.int32, device=like.device)
-    merged = []
-    for layer in layers:
-        exact = layer.matrix.to(torch.float32, memory_format=torch.contiguous_format)
-        exact.addmm_(layer.up, layer.down, alpha=layer.scale)
-        # A bfloat16 is the upper half of a float32. Noise in the lower half carries into it, or does not.
-        exact.view(torch.int32).view(-1).add_(noise[: exact.numel()])
-        merged.append(Merged(exact.view(torch.bfloat16)[:, 1::2].contiguous(), layer.bias))
-    return merged
-
-
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _KEY, _HALVES = "base_model.model.{}.{}.weight", ("lora_A", "lora_B")
 MERGE_LIMIT = 4e9
 """On a CPU, the most bytes that sampling spends on a second, merged copy of the adapted weights."""
+
+Socket = tuple[nn.Module, str]
+"""Where a layer sits: its parent, and its name there."""
 
 
 class Adapters(WeightSets):
@@ -125,16 +58,17 @@ class Adapters(WeightSets):
                 inject_adapter_in_model(copy.deepcopy(self._config), base, key)
         base.eval()
         self._layers: dict[str, Any] = {n: m for n, m in base.named_modules() if isinstance(m, LoraLayer)}
-        self._sockets = [
-            (base.get_submodule(path.rpartition(".")[0]), path.rpartition(".")[2]) for path in self._layers
-        ]
+        self._sockets = [_socket(base, path) for path in self._layers]
+        head = base.get_output_embeddings()
+        blocks_head = type(head) is nn.Linear and gains_by_blocks(head.weight)
+        self._head = {_socket(base, n): m for n, m in base.named_modules() if blocks_head and m is head}
         self._adapted = {
             name: [Adapted(layer, key) for layer in self._layers.values()] for name, key in self._keys.items()
         }
         size = sum(layer.base_layer.weight.nbytes for layer in self._layers.values())
         is_plain = not (sharded or any(map(is_packed, base.modules())))
         self._merges = is_plain and base.device.type == "cpu" and size <= MERGE_LIMIT
-        self._merged: dict[str, list[Merged]] = {}  # of one adapter at most
+        self._merged: dict[str, dict[Socket, nn.Module]] = {}  # of one adapter at most
         self._stacked: dict[str, int] = {}
         for name in names:
             self._initialise(name, seed)
@@ -154,22 +88,21 @@ class Adapters(WeightSets):
     @contextmanager
     def learning(self, name: str) -> Iterator[None]:
         self.changed(name)  # it is about to be, and the backward pass can use the merged copy's memory
-        with self._standing_in(self._adapted[name]):
+        with _standing_in(self._placed(self._adapted[name])):
             yield
 
     @contextmanager
     def frozen(self, name: str | None, merge: bool = True) -> Iterator[None]:
-        stand_ins: Sequence[nn.Module]
         if name is None:
-            stand_ins = [layer.base_layer for layer in self._layers.values()]
+            stand_ins = self._placed([layer.base_layer for layer in self._layers.values()])
         else:
-            stand_ins = self._merge(name) if merge and self._merges else self._adapted[name]
-        with self._standing_in(stand_ins), torch.no_grad():
+            stand_ins = self._merge(name) if merge and self._merges else self._placed(self._adapted[name])
+        with _standing_in(stand_ins), torch.no_grad():
             yield
 
     @contextmanager
     def mixed(self, choices_N: Tensor) -> Iterator[None]:
-        with self._standing_in(self._stacks.choosing(choices_N)), torch.no_grad():
+        with _standing_in(self._placed(self._stacks.choosing(choices_N))), torch.no_grad():
             yield
 
     def mixes(self, name: str | None) -> bool:
@@ -205,24 +138,36 @@ class Adapters(WeightSets):
             layer.down.data, layer.up.data = start.to(layer.down.device), layer.up.data.float()
             layer.down.requires_grad = layer.up.requires_grad = True
 
-    def _merge(self, name: str) -> Sequence[nn.Module]:
+    def _merge(self, name: str) -> dict[Socket, nn.Module]:
         if name not in self._merged:
             self._merged.clear()
-            self._merged[name] = merge(self._adapted[name])
+            self._merged[name] = self._placed(merge(self._adapted[name]))
+            for socket, head in self._head.items():
+                self._merged[name][socket] = Blocked(head, head.weight)
         return self._merged[name]
 
-    @contextmanager
-    def _standing_in(self, modules: Sequence[nn.Module]) -> Iterator[None]:
-        before = [parent._modules[attribute] for parent, attribute in self._sockets]
-        self._install(modules)
-        try:
-            yield
-        finally:
-            self._install(before)
+    def _placed(self, modules: Sequence[nn.Module]) -> dict[Socket, nn.Module]:
+        return dict(zip(self._sockets, modules, strict=True))
 
-    def _install(self, modules: Sequence[nn.Module]) -> None:
-        for (parent, attribute), module in zip(self._sockets, modules, strict=True):
-            parent._modules[attribute] = module
+
+def _socket(base: Any, path: str) -> Socket:
+    parent, _, attribute = path.rpartition(".")
+    return base.get_submodule(parent), attribute
+
+
+@contextmanager
+def _standing_in(modules: Mapping[Socket, Any]) -> Iterator[None]:
+    before = {(parent, attribute): parent._modules[attribute] for parent, attribute in modules}
+    _install(modules)
+    try:
+        yield
+    finally:
+        _install(before)
+
+
+def _install(modules: Mapping[Socket, Any]) -> None:
+    for (parent, attribute), module in modules.items():
+        parent._modules[attribute] = module
 
 
 def plain_peft() -> AbstractContextManager[object]:

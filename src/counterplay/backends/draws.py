@@ -48,6 +48,11 @@ def uniforms(seeds: Sequence[int] | np.ndarray, count: int, skipped: np.ndarray 
     return np.reshape(bits / 2.0**53, (len(seeds), count, 2))
 
 
+def tempered(logits: Tensor, temperature: float) -> Tensor:
+    """Dividing by 1 would cost a pass over the largest tensor of a step, and another on the way back."""
+    return logits if temperature == 1 else logits / temperature
+
+
 def draw(
     logits_RV: Tensor, temperature: float, rows_N: Tensor, uniforms_N2: Tensor, cutoff: Cutoff = WHOLE
 ) -> tuple[Tensor, Tensor]:
@@ -57,10 +62,10 @@ def draw(
     """
     size = logits_RV.shape[1]
     if cutoff != WHOLE:
-        logits_RV = logits_RV.masked_fill(cutoff.drops(logits_RV / temperature), -torch.inf)
+        logits_RV = logits_RV.masked_fill(cutoff.drops(tempered(logits_RV, temperature)), -torch.inf)
     if size % BLOCK:
         logits_RV = torch.nn.functional.pad(logits_RV, (0, -size % BLOCK), value=-torch.inf)
-    chances_RKB = (logits_RV / temperature).softmax(-1).unflatten(1, (-1, BLOCK))
+    chances_RKB = tempered(logits_RV, temperature).softmax(-1).unflatten(1, (-1, BLOCK))
     blocks_N = _invert(chances_RKB.sum(-1)[rows_N], uniforms_N2[:, :1])
     chances_NB = chances_RKB[rows_N, blocks_N]
     inside_N = _invert(chances_NB, uniforms_N2[:, 1:])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from counterplay.backends.draws import WHOLE, Cutoff
+from counterplay.backends.draws import WHOLE, Cutoff, tempered
 from counterplay.backends.network import Network, usual_kernels
 from counterplay.backends.packing import pack, send
 from counterplay.core.sampling import Tokens
@@ -93,9 +93,10 @@ def pick(
     tokens: np.ndarray,
     cutoff: Cutoff = WHOLE,
 ) -> Tensor:
+    logits_NV = tempered(network.logits(hidden_ND), temperature)
     if cutoff != WHOLE:
-        return _pick_among_kept(network.logits(hidden_ND) / temperature, rows, tokens, cutoff)
-    logprobs_NV = (network.logits(hidden_ND) / temperature).log_softmax(-1)
+        return _pick_among_kept(logits_NV, rows, tokens, cutoff)
+    logprobs_NV = logits_NV.log_softmax(-1)
     # gather, unlike indexing, adds up repeated entries' gradients in a fixed order on a CPU.
     return logprobs_NV.flatten().gather(0, send(rows * logprobs_NV.shape[1] + tokens, network.device))
 

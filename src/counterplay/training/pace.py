@@ -33,7 +33,9 @@ class Pace:
         rounds = self._schedule.rounds - state.round + 1
         steps = (rounds * self._schedule.steps - state.step) * fmean(self._steps)
         loops = (rounds - is_evaluated) * self._evaluation(self._loop)
-        return steps + loops + VALIDATIONS * self._evaluation(self._validation)
+        # The first validation also started the sandbox and filled caches, and a larger batch is no slower.
+        by_loop = self._evaluation(self._loop) * max(1, self._validation / max(1, self._loop))
+        return steps + loops + VALIDATIONS * min(self._evaluation(self._validation), by_loop)
 
     def _evaluation(self, episodes: int) -> float:
         """A large batch costs less for each episode, so a size that has been timed is not scaled."""

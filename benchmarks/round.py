@@ -19,6 +19,8 @@ import tomllib
 import traceback
 from collections import Counter, defaultdict
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -28,7 +30,9 @@ from floor import floor
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import counterplay
-from counterplay.backends.loading import BUILTIN, load_tokenizer, pick_device, pick_dtype
+
+# The first release, which is the baseline, keeps it under `models`.
+loading = import_module(f"counterplay.{'models' if find_spec('counterplay.models') else 'backends'}.loading")
 
 # By a function's name. The first that is on the stack counts.
 PHASES = {
@@ -80,10 +84,10 @@ def training_floor(run: Path, name: str) -> dict[str, float]:
             steps[row["round"], row["step"]].append(row)
     lengths = [[row["turns"][row["branch"]]["tokens"] for row in rows] for rows in steps.values()]
     prompts = [text for rows in steps.values() for text in {row["prompt"] for row in rows}]
-    prompt_tokens = sum(map(len, load_tokenizer(name)(prompts)["input_ids"]))
-    config = AutoConfig.from_pretrained(BUILTIN / name if (BUILTIN / name).is_dir() else name)
-    with pick_device("auto") as device:
-        model = AutoModelForCausalLM.from_config(config, dtype=pick_dtype("auto", device))
+    prompt_tokens = sum(map(len, loading.load_tokenizer(name)(prompts)["input_ids"]))
+    config = AutoConfig.from_pretrained(own if (own := loading.BUILTIN / name).is_dir() else name)
+    with loading.pick_device("auto") as device:
+        model = AutoModelForCausalLM.from_config(config, dtype=loading.pick_dtype("auto", device))
     tokens = sum(map(sum, lengths))
     return {"tokens": tokens, "floor": floor(model, prompt_tokens, tokens, sum(map(max, lengths)))["seconds"]}
 

@@ -126,7 +126,7 @@ def test_an_update_that_does_not_fit_is_retried_with_the_same_gradient(bench):
     assert (made.take_gradient("solver") - expected).norm() < 1e-3 * expected.norm()
 
 
-@pytest.mark.parametrize(("heads", "key_heads", "size"), [(4, 4, 64), (14, 2, 24)])
+@pytest.mark.parametrize(("heads", "key_heads", "size"), [(4, 4, 64), (14, 2, 24), (4, 2, 128)])
 @pytest.mark.parametrize("longest", [200, 2100])
 def test_the_attention_kernel_keeps_to_its_contract(plain_attention, heads, key_heads, size, longest):
     from counterplay.backends.kernels import paged_attention

@@ -24,8 +24,8 @@ def paged_attention(
     count, heads, key_size = key.shape
     sizes = (query.shape[1] // heads, key_size, value.shape[2])
     result = query.new_empty(count, query.shape[1], sizes[2])
-    # A few long rows leave most of the card idle, so each then reads more at a time.
-    is_few = count * heads <= 256 and table_SL.shape[1] > 2048 and max(sizes[1:]) * key.itemsize <= 256
+    # A few rows leave most of the card idle, so each then reads more at a time.
+    is_few = count * heads <= 256 and max(sizes[1:]) * key.itemsize <= 256
     _attention[(count * heads,)](
         *(query, key, value, *cache, table_SL, *rows, result, scale or key_size**-0.5, table_SL.shape[1]),
         *(*query.stride()[:2], *key.stride()[:2], *value.stride()[:2], heads, *sizes),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from counterplay.backends.draws import Cutoff
+from counterplay.backends.draws import Cutoff, draw
 from counterplay.backends.learner import Optimizer
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
@@ -73,6 +73,69 @@ def test_each_architecture_takes_its_path_and_agrees(bench, kind, gpu, examples)
     check_sampler(made, "solver", [example.prompt for example in examples], range(3, 21))
 
 
+def layer_names(made):
+    with made.policy.adapters.learning("solver"):
+        return {type(layer).__name__ for layer in made.policy.network.model.model.layers}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "given"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "hidden_size": 160, "intermediate_size": 200}),
+        ("llama", {"compute": {"recompute": True, "training_tokens": 24}, "num_hidden_layers": 3}),
+        ("mistral", {"sliding_window": None, "adapters": (*"abcdefghi", "solver")}),
+        ("qwen2", {"num_key_value_heads": 4, "adapters": ("solver",)}),
+        ("qwen3", {"head_dim": 16}),
+    ],
+)
+def test_fused_layers_agree(bench, gpu, examples, architecture, given):
+    made = bench(architecture, to=gpu, **given)
+    assert layer_names(made) == {"DenseLayer"}
+    for seed in (7, 8):  # the stacks must follow a change of weights
+        check_gradient(made, "solver", examples)
+        check_sampler(made, "solver", [example.prompt for example in examples], range(3, 12))
+        made.shake("solver", seed)
+    with torch.no_grad():
+        found = made.policy.logprobs("solver", examples, 0.7)
+        assert_as_good(made, "solver", found, lambda model: made.logprobs(model, examples, 0.7))
+
+
+def test_fused_layers_that_fail_their_trial_are_left_out(bench, examples, monkeypatch):
+    from counterplay.backends import dense_kernels
+
+    right = dense_kernels.gate
+    monkeypatch.setattr(dense_kernels, "gate", lambda *given: -right(*given))
+    made = bench(to=("cuda",))
+    assert layer_names(made) == {"LlamaDecoderLayer"} and made.policy.sampler.paged
+    check_gradient(made, "solver", examples)
+
+
+@pytest.mark.parametrize("size", [61, 50257])
+def test_the_logit_kernels_agree_with_a_softmax(gpu, size):
+    from counterplay.backends import logit_kernels
+
+    torch.manual_seed(0)
+    logits = (4 * torch.randn(6, size)).to(*gpu)
+    logits[0, 7] = 24  # nearly certain, so its gradient is a small difference
+    logits[1, 3:-3] = -torch.inf
+    exact = logits.double().requires_grad_()
+    logprobs = (exact / 0.8).log_softmax(1)
+
+    uniforms = torch.rand(6, 2, dtype=torch.float64).cuda()
+    tokens, drawn = logit_kernels.draw(logits, 0.8, uniforms)
+    assert torch.equal(tokens, draw(exact, 0.8, torch.arange(6).cuda(), uniforms)[0])
+    torch.testing.assert_close(drawn, logprobs.gather(1, tokens[:, None])[:, 0].float(), atol=1e-4, rtol=0)
+    assert logit_kernels.draw(logits * torch.nan, 0.8, uniforms)[0].max() < size
+
+    places = torch.tensor([7, size + 1, 2 * size, 2 * size + 9, 6 * size - 1]).cuda()
+    weights = torch.randn(5).cuda()
+    picked = logit_kernels.Picked.apply(logits.requires_grad_(), places, 0.8)
+    torch.testing.assert_close(picked, logprobs.take(places).float(), atol=1e-4, rtol=0)
+    for each in (picked, logprobs.take(places)):
+        (weights * each).sum().backward()
+    torch.testing.assert_close(logits.grad.double(), exact.grad, atol=2e-5, rtol=0.01)
+
+
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
 def test_rows_join_and_leave_while_the_cache_grows(bench, gpu, architecture):
     made = bench(architecture, to=gpu, max_position_embeddings=600)
@@ -96,6 +159,7 @@ def test_at_a_real_shape_after_updates_and_switches_of_role(bench):
     made = bench("qwen2", to=("cuda", torch.bfloat16), shaken=False, longest=1024, **QWEN_HALF_BILLION)
     assert made.policy.network.sparse and made.policy.sampler.paged and made.policy.network.rotary
     assert "forward" in vars(made.policy.network.model.model.layers[0].mlp)
+    assert layer_names(made) == {"DenseLayer"}
     for adapter in ("solver", "auditor", "solver", "auditor"):
         sampled = check_sampler(made, adapter, prompts, range(72, 129, 8))
         check_gradient(made, adapter, sampled)

@@ -70,15 +70,37 @@ class Adapters(WeightSets):
         self._merges = is_plain and base.device.type == "cpu" and size <= MERGE_LIMIT
         self._merged: dict[str, dict[Socket, nn.Module]] = {}  # of one adapter at most
         self._stacked: dict[str, int] = {}
+        self._dense: dict[Socket, nn.Module] = {}
+        self._parameters = {
+            name: {
+                _KEY.format(path, half): getattr(layer, half)[key].weight
+                for path, layer in self._layers.items()
+                for half in _HALVES
+            }
+            for name, key in self._keys.items()
+        }
         for name in names:
             self._initialise(name, seed)
 
     def parameters(self, name: str) -> dict[str, nn.Parameter]:
-        return {
-            _KEY.format(path, half): getattr(layer, half)[self._keys[name]].weight
-            for path, layer in self._layers.items()
-            for half in _HALVES
-        }
+        return dict(self._parameters[name])
+
+    def fuse(self, base: Any) -> None:
+        """Run every adapter through fused layers from now on. `fusing.is_dense` says which bases can."""
+        from counterplay.backends.dense import Choice, dense_layers
+
+        layers = {f"{base.base_model_prefix}.layers.{i}": x for i, x in enumerate(base.base_model.layers)}
+        weights = [
+            {path: (x.down, x.up) for path, x in zip(self._layers, own, strict=True)}
+            for own in self._adapted.values()
+        ]
+        self._numbers_A1 = torch.arange(len(weights), device=base.device)[:, None]
+        self._choice = Choice(self._numbers_A1)
+        made = dense_layers(layers, self._stacks.by_path, weights, self._choice)
+        self._dense = {_socket(base, path): each for path, each in zip(layers, made, strict=True)}
+
+    def unfuse(self) -> None:
+        self._dense = {}
 
     def saved_order(self, name: str, weights_file: bytes) -> list[str]:
         """An older run has adapters on a vision tower too, which never ran."""
@@ -88,7 +110,7 @@ class Adapters(WeightSets):
     @contextmanager
     def learning(self, name: str) -> Iterator[None]:
         self.changed(name)  # it is about to be, and the backward pass can use the merged copy's memory
-        with _standing_in(self._placed(self._adapted[name])):
+        with _standing_in(self._apart(name)):
             yield
 
     @contextmanager
@@ -96,13 +118,15 @@ class Adapters(WeightSets):
         if name is None:
             stand_ins = self._placed([layer.base_layer for layer in self._layers.values()])
         else:
-            stand_ins = self._merge(name) if merge and self._merges else self._placed(self._adapted[name])
+            stand_ins = self._merge(name) if merge and self._merges else self._apart(name)
         with _standing_in(stand_ins), torch.no_grad():
             yield
 
     @contextmanager
     def mixed(self, choices_N: Tensor) -> Iterator[None]:
-        with _standing_in(self._placed(self._stacks.choosing(choices_N))), torch.no_grad():
+        if self._dense:
+            self._choice.adapters_N = choices_N
+        with _standing_in(self._dense or self._placed(self._stacks.choosing(choices_N))), torch.no_grad():
             yield
 
     def mixes(self, name: str | None) -> bool:
@@ -137,6 +161,17 @@ class Adapters(WeightSets):
             start = nn.init.kaiming_uniform_(torch.empty(layer.down.shape), a=5**0.5, generator=rng)
             layer.down.data, layer.up.data = start.to(layer.down.device), layer.up.data.float()
             layer.down.requires_grad = layer.up.requires_grad = True
+
+    def _apart(self, name: str) -> dict[Socket, nn.Module]:
+        """With the adapter beside the base's weights, and not added to them."""
+        if not self._dense:
+            return self._placed(self._adapted[name])
+        self.restack()
+        self._choice.learner = self.choice(name)
+        self._choice.adapters_N = self._numbers_A1[
+            self._choice.learner
+        ].clone()  # Triton compiles for each alignment
+        return self._dense
 
     def _merge(self, name: str) -> dict[Socket, nn.Module]:
         if name not in self._merged:

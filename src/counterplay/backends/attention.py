@@ -5,12 +5,13 @@ Queries, keys and values have the axes (row, head, token, channel). A result has
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import embedding_bag, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from counterplay.backends.packing import Batch, send
@@ -52,16 +53,37 @@ def masked(batch: Batch, dtype: torch.dtype) -> Attend:
 def sparse(batch: Batch, dtype: torch.dtype) -> Attend:
     """Scores each branch of a tree against its own path only."""
     sizes, paths = zip(*batch.branches(), strict=True)
-    places = send(np.concatenate(paths), batch.ids_BL.device)
+    copied = np.concatenate(paths)
+    places = send(copied, batch.ids_BL.device)
+    copy: Callable[[Tensor], Tensor] = partial(torch.index_select, dim=0, index=places)
+    if places.is_cuda and torch.is_grad_enabled():
+        starts = np.cumsum([0, *np.bincount(copied)[:-1]])
+        bags = [send(each, places.device) for each in (np.argsort(copied, kind="stable"), starts)]
+        copy = partial(_Copied.apply, places, *bags)
     kernel = _flash if places.is_cuda else _one_by_one
     run = kernel(list(sizes), [len(path) for path in paths], places.device, dtype)
 
     def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         query, key, value = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
-        result = run(query, key.index_select(0, places), value.index_select(0, places), scale)
+        result = run(query, copy(key), copy(value), scale)
         return result.reshape(*batch.ids_BL.shape, *result.shape[1:])
 
     return attend
+
+
+class _Copied(torch.autograd.Function):
+    """`index_select`, whose own gradient adds up a token's copies by slow atomics, rounding each time."""
+
+    @staticmethod
+    def forward(context: Any, places: Tensor, order: Tensor, starts: Tensor, x: Tensor) -> Tensor:
+        context.bags = order, starts
+        return x.index_select(0, places)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, None, Tensor]:
+        (order, starts), [gradient] = context.bags, gradients
+        total = embedding_bag(order, gradient.flatten(1), starts, mode="sum")
+        return None, None, None, total.unflatten(1, gradient.shape[1:])
 
 
 # Both kernels take (token, head, channel): all branches end to end as queries, and all paths as keys.

@@ -12,8 +12,9 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from counterplay.backends.draws import Cutoff, draw, uniforms
+from counterplay.backends.draws import WHOLE, Cutoff, draw, uniforms
 from counterplay.backends.graphs import Graphs
 from counterplay.backends.packing import send
 from counterplay.backends.paging import SEATS, PagedCache
@@ -190,16 +191,21 @@ class Batcher:
         with self._adapters.mixed(adapters_R):
             hidden_RD = self._cache.step(tokens_R, seats_R, lengths_R, left_R > 0)
         uniforms_R2 = self._uniforms_RT2[:size].index_select(1, self._place_1)[:, 0]
-        rows_R = torch.arange(size, device=self._device)
-        drawn_R, logprobs_R = draw(
-            self._network.logits(hidden_RD), self._temperature, rows_R, uniforms_R2, self._cutoff
-        )
+        drawn_R, logprobs_R = self._draw(hidden_RD, uniforms_R2)
         results_R2 = torch.stack([drawn_R.double(), logprobs_R.double()], 1)
         self._results_RT2[:size].index_copy_(1, self._place_1, results_R2[:, None])
         tokens_R.copy_(drawn_R)
         lengths_R += 1
         left_R.sub_(1).masked_fill_(self._device_stops_V[drawn_R], 0)
         self._place_1 += 1
+
+    def _draw(self, hidden_RD: Tensor, uniforms_R2: Tensor) -> tuple[Tensor, Tensor]:
+        if self._network.has_kernels and self._cutoff == WHOLE:
+            from counterplay.backends import logit_kernels
+
+            return logit_kernels.draw(self._network.narrow_logits(hidden_RD), self._temperature, uniforms_R2)
+        rows_R = torch.arange(len(hidden_RD), device=self._device)
+        return draw(self._network.logits(hidden_RD), self._temperature, rows_R, uniforms_R2, self._cutoff)
 
     def _admit(self, joining: list[_Job]) -> None:
         """A prompt's last token is left to the first step, so a prefill needs no logits."""

@@ -15,6 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from counterplay.backends.network import ROTARY, Network
+from counterplay.backends.quantizing import is_packed
+
+DENSE = {"llama", "mistral", "qwen2", "qwen3"}
 
 
 @torch.no_grad()
@@ -26,8 +29,20 @@ def fused(network: Network) -> Network:
         from counterplay.backends import kernels
 
         fuse_swiglu(network.model, kernels.SwiGLU.apply)
-        return fuse_rotary(network, kernels.Rotary.apply)
+        return replace(fuse_rotary(network, kernels.Rotary.apply), has_kernels=True)
     return network
+
+
+def is_dense(network: Network) -> bool:
+    """Whether `dense.DenseLayer` can stand in for its layers.
+
+    It goes by name, since a short trial would miss what its relatives do only to long or rare inputs.
+    """
+    model, config = network.model, network.model.config
+    if not (network.has_kernels and config.model_type in DENSE and config.hidden_act == "silu"):
+        return False
+    norms = [x for path, x in model.named_modules() if path.endswith("layernorm")]
+    return all(type(x) is nn.RMSNorm for x in norms) and not any(map(is_packed, model.modules()))
 
 
 def fuse_norms(model: nn.Module) -> None:

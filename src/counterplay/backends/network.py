@@ -35,6 +35,8 @@ class Network:
     """Whether attention over a tree skips the pairs that cannot see each other, or masks them."""
     rotary: tuple[ModuleType, Callable[..., Any]] | None = None
     """The model's Python module, and what stands in for its rotary function beside our attention."""
+    has_kernels: bool = False
+    """Whether it is on a GPU that runs our Triton kernels."""
 
     @cached_property
     def device(self) -> torch.device:
@@ -115,8 +117,12 @@ class Network:
         return hidden_BLD.flatten(0, 1), output.hidden_states
 
     def logits(self, hidden_ND: Tensor) -> Tensor:
+        return self.narrow_logits(hidden_ND).float()
+
+    def narrow_logits(self, hidden_ND: Tensor) -> Tensor:
+        """In the model's own type."""
         if not self.splits:
-            return hidden_ND.float()
+            return hidden_ND
         logits_NV: Tensor = self.model.get_output_embeddings()(hidden_ND.to(self.dtype))
         if scale := getattr(self._config, "logit_scale", None):
             logits_NV = logits_NV * scale
@@ -124,7 +130,7 @@ class Network:
             logits_NV = logits_NV / divisor
         if cap := getattr(self._config, "final_logit_softcapping", None):
             logits_NV = torch.tanh(logits_NV / cap) * cap
-        return logits_NV.float()
+        return logits_NV
 
     @cached_property
     def _config(self) -> Any:

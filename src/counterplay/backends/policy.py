@@ -11,7 +11,7 @@ from counterplay.backends.all_weights import AllWeights
 from counterplay.backends.chat import Chat
 from counterplay.backends.decoding import Decoder
 from counterplay.backends.draws import WHOLE, Cutoff
-from counterplay.backends.fusing import fused
+from counterplay.backends.fusing import fused, is_dense
 from counterplay.backends.loading import digest_weights
 from counterplay.backends.network import Network
 from counterplay.backends.paths import fastest_path, paged_if_possible
@@ -86,6 +86,12 @@ def build_policy(
     )
     scorer = Scorer(network, training_tokens(compute, network.device), compute.recompute, ranks)
     policy = assemble(recipe, network, decoder, sets, chat, scorer, digest, heartbeat)
+    if isinstance(sets, Adapters) and is_dense(network):
+        sets.fuse(base)
+        # That trial checks the sampler, and so the fused layers, against the model's own.
+        if (sampler := paged_if_possible(policy.sampler)).paged:
+            return replace(policy, sampler=sampler)
+        sets.unfuse()
     return replace(policy, sampler=paged_if_possible(policy.sampler))
 
 

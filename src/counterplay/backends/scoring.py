@@ -93,6 +93,13 @@ def pick(
     tokens: np.ndarray,
     cutoff: Cutoff = WHOLE,
 ) -> Tensor:
+    if network.has_kernels and cutoff == WHOLE:
+        from counterplay.backends.logit_kernels import Picked
+
+        logits_NV = network.narrow_logits(hidden_ND)
+        places, copies = np.unique(rows * logits_NV.shape[1] + tokens, return_inverse=True)
+        picked: Tensor = Picked.apply(logits_NV, send(places, network.device), temperature)
+        return picked.gather(0, send(copies, network.device))
     logits_NV = tempered(network.logits(hidden_ND), temperature)
     if cutoff != WHOLE:
         return _pick_among_kept(logits_NV, rows, tokens, cutoff)

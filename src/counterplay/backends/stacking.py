@@ -32,26 +32,26 @@ class Stack:
     def __init__(
         self, layers: Sequence[Any], adapters: int, rank: int, scale: float, dtype: torch.dtype
     ) -> None:
-        self._sizes, self._shape = [_sides(x)[0] for x in layers], (len(layers), adapters, rank)
+        self.sizes, self.shape = [_sides(x)[0] for x in layers], (len(layers), adapters, rank)
         self._apart = layers if any(map(is_packed, layers)) else []
         matrices = [x.weight.T if isinstance(x, Conv1D) else x.weight for x in layers if not self._apart]
         like = matrices[0] if matrices else layers[0].weight.new_empty(0, dtype=dtype)
-        outputs, necks, inputs = sum(self._sizes), len(layers) * adapters * rank, _sides(layers[0])[1]
-        self._weight = torch.cat([*matrices, like.new_zeros(necks, inputs)])
-        self._up_OK, self._bias = like.new_zeros(outputs, necks), None
+        outputs, necks, inputs = sum(self.sizes), len(layers) * adapters * rank, _sides(layers[0])[1]
+        self.weight = torch.cat([*matrices, like.new_zeros(necks, inputs)])
+        self.up_OK, self.bias = like.new_zeros(outputs, necks), None
         if matrices and any(x.bias is not None for x in layers):
-            self._bias = like.new_zeros(outputs + necks)
-        self.downs = self._weight[len(self._weight) - necks :].view(*self._shape, inputs)
+            self.bias = like.new_zeros(outputs + necks)
+        self.downs = self.weight[len(self.weight) - necks :].view(*self.shape, inputs)
         """By layer and adapter, as `ups` is."""
         self.ups = []
-        for place, (layer, end) in enumerate(zip(layers, accumulate(self._sizes), strict=True)):
-            own = slice(end - self._sizes[place], end)
+        for place, (layer, end) in enumerate(zip(layers, accumulate(self.sizes), strict=True)):
+            own = slice(end - self.sizes[place], end)
             if matrices:
-                layer.weight.data = self._weight[own].T if isinstance(layer, Conv1D) else self._weight[own]
-            self.ups.append(self._up_OK[own].view(-1, *self._shape)[:, place].unbind(1))
-            if self._bias is not None and layer.bias is not None:
-                self._bias[own] = layer.bias
-        self._scale, self._add_adapters = scale, add_adapters
+                layer.weight.data = self.weight[own].T if isinstance(layer, Conv1D) else self.weight[own]
+            self.ups.append(self.up_OK[own].view(-1, *self.shape)[:, place].unbind(1))
+            if self.bias is not None and layer.bias is not None:
+                self.bias[own] = layer.bias
+        self.scale, self._add_adapters = scale, add_adapters
         if like.is_cuda:
             from counterplay.backends import kernels, packed_product
 
@@ -64,13 +64,13 @@ class Stack:
         """One layer's. Its siblings' are kept until they are asked for."""
         if x is not self._input or place not in self._outputs:
             x_NI = x.reshape(-1, x.shape[-1])
-            both = nn.functional.linear(x_NI, self._weight, self._bias)
+            both = nn.functional.linear(x_NI, self.weight, self.bias)
             if self._apart:
                 both = torch.cat([*(layer(x_NI) for layer in self._apart), both], 1)
-            if self._up_OK.numel():
-                self._add_adapters(both, self._up_OK, choices_N, *self._shape[1:], self._scale)
-            y_NO = both[:, : len(self._up_OK)]
-            self._outputs = dict(enumerate(y_NO.unflatten(0, x.shape[:-1]).split(self._sizes, -1)))
+            if self.up_OK.numel():
+                self._add_adapters(both, self.up_OK, choices_N, *self.shape[1:], self.scale)
+            y_NO = both[:, : len(self.up_OK)]
+            self._outputs = dict(enumerate(y_NO.unflatten(0, x.shape[:-1]).split(self.sizes, -1)))
         found = self._outputs.pop(place)
         self._input = x if self._outputs else None
         return found
@@ -91,13 +91,15 @@ class Stacks:
             stack = Stack([layers[path] for path in paths], adapters, rank, scale, dtype)
             places |= {path: (stack, place) for place, path in enumerate(paths)}
         self._layers = [_Layer(layers[path], *places[path]) for path in layers]
+        self.by_path = {path: stack for path, (stack, _) in places.items()}
+        self._downs = [[x.stack.downs[x.place, each] for x in self._layers] for each in range(adapters)]
+        self._ups = [[x.stack.ups[x.place][each] for x in self._layers] for each in range(adapters)]
 
     @torch.no_grad()
     def write(self, adapter: int, weights: Sequence[tuple[Tensor, Tensor]]) -> None:
         """An adapter's down and up projection for each layer."""
-        for layer, (down, up) in zip(self._layers, weights, strict=True):
-            layer.stack.downs[layer.place, adapter].copy_(down)
-            layer.stack.ups[layer.place][adapter].copy_(up)
+        torch._foreach_copy_(self._downs[adapter], [down for down, _ in weights])
+        torch._foreach_copy_(self._ups[adapter], [up for _, up in weights])
 
     def choosing(self, choices_N: Tensor) -> Sequence[nn.Module]:
         """What stands in for each layer. A choice that is no adapter's number gets the base alone."""

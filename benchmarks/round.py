@@ -34,6 +34,7 @@ import counterplay
 # The first release, which is the baseline, keeps it under `models`.
 loading = import_module(f"counterplay.{'models' if find_spec('counterplay.models') else 'backends'}.loading")
 
+PACKAGE = str(Path(counterplay.__file__).parent)
 # By a function's name. The first that is on the stack counts.
 PHASES = {
     "build_policy": "loading",
@@ -57,13 +58,15 @@ class Watch(threading.Thread):
 
     def run(self) -> None:
         last = asked = time.perf_counter()
+        has_loaded = False
         while not self.ended.wait(0.01):
             top = sys._current_frames()[threading.main_thread().ident or 0]
             codes = [frame.f_code for frame, _ in traceback.walk_stack(top)]
-            ours = [code for code in codes if "counterplay" in Path(code.co_filename).parts]
+            ours = [code for code in codes if code.co_filename.startswith(PACKAGE)]
             names = {code.co_name for code in ours if not code.co_qualname.startswith("Pool.")}
             now, phase = time.perf_counter(), next((PHASES[name] for name in PHASES if name in names), None)
-            if phase != "loading" and (phase or self.seconds):
+            has_loaded |= phase == "loading"
+            if has_loaded and phase != "loading" and (phase or self.seconds):
                 work = next((WORK[name] for name in WORK if name in names), "waiting and other")
                 self.seconds[phase or "files"][work] += now - last
                 self.functions.update({f"{phase}: {code.co_qualname}": now - last for code in ours})

@@ -37,9 +37,21 @@ class Plan(NamedTuple):
     address: Address
 
 
+class Series(NamedTuple):
+    """The arguments of `Scheduler.episodes`."""
+
+    play: Play
+    tasks: Sequence[Task]
+    samples: int
+    address: Address
+
+
 class Scheduler(Protocol):
     def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
         """Each task played `samples` times."""
+
+    def together(self, several: Sequence[Series]) -> Generator[list[Episode]]:
+        """Each one's episodes. It may play all at once, and closing it drops those not yet given."""
 
     def replay(self, play: Play, episodes: Sequence[Episode], address: Address) -> list[Episode]:
         """The same replies, settled again. Any later turns are sampled."""

@@ -37,8 +37,8 @@ class Continuous(Rollout):
     """How many jobs are played ahead of the one whose result is awaited."""
     has_judge_server: bool = False
 
-    def run(self, jobs: Iterable[Job[Result]]) -> Generator[Result]:
-        later, running = iter(jobs), deque[_Running[Result]]()
+    def run(self, jobs: Iterable[Job[Result]], ahead: int = 0) -> Generator[Result]:
+        later, running, most = iter(jobs), deque[_Running[Result]](), 1 + ahead + self.staleness
 
         def drop_all() -> None:
             for each in running:
@@ -48,7 +48,7 @@ class Continuous(Rollout):
             desk = _Desk(self, stack)
             stack.callback(drop_all)
             while True:
-                running += (_Running(self, job) for job in islice(later, self.staleness + 1 - len(running)))
+                running += (_Running(self, job) for job in islice(later, most - len(running)))
                 if not running:
                     return
                 while True:

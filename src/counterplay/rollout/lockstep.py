@@ -18,7 +18,7 @@ EARLY_BATCHES = 8
 
 
 class Lockstep(Rollout):
-    def run(self, jobs: Iterable[Job[Result]]) -> Generator[Result]:
+    def run(self, jobs: Iterable[Job[Result]], ahead: int = 0) -> Generator[Result]:
         return (self._finish(job) for job in jobs)
 
     def _finish(self, job: Job[Result]) -> Result:

@@ -15,7 +15,7 @@ from counterplay.core.fields import Fields
 from counterplay.core.game import Block, Play, Rehearse, Role
 from counterplay.core.judging import Judge
 from counterplay.core.sampling import Codec, Completion, Request, Sampler, Tokens, written
-from counterplay.core.seams import Draw, Plan
+from counterplay.core.seams import Draw, Plan, Series
 from counterplay.core.stage import Messages, Speech, Stage
 from counterplay.errors import InputError
 from counterplay.grading.grader import Grader
@@ -46,18 +46,19 @@ class Rollout(ABC):
     show: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @abstractmethod
-    def run(self, jobs: Iterable[Job[Result]]) -> Generator[Result]:
-        """Each job's result, in order."""
+    def run(self, jobs: Iterable[Job[Result]], ahead: int = 0) -> Generator[Result]:
+        """Each job's result, in order. So many later jobs can be played `ahead` without going stale."""
 
     def episodes(self, play: Play, tasks: Sequence[Task], samples: int, address: Address) -> list[Episode]:
-        fresh = [Episode(task, n, (), Outcome("", {})) for task in tasks for n in range(samples)]
-        return self.replay(play, fresh, address)
+        [played] = self.together([Series(play, tasks, samples, address)])
+        return played
+
+    def together(self, several: Sequence[Series]) -> Generator[list[Episode]]:
+        return self.run([_afresh(*each) for each in several], ahead=len(several))
 
     def replay(self, play: Play, episodes: Sequence[Episode], address: Address) -> list[Episode]:
-        places = [(*address, each.task.source, each.task.id, each.sample) for each in episodes]
-        seats = [Seat(e.task, at, at, e.turns, e.journal) for e, at in zip(episodes, places, strict=True)]
-        [played] = self.run([_once(play, seats)])
-        return list(map(_episode, played))
+        [played] = self.run([_replay(play, episodes, address)])
+        return played
 
     def groups(self, block: Block, draw: Draw, count: int, size: int, address: Address) -> list[Group]:
         [groups] = self.steps([Plan(block, draw, count, size, address)])
@@ -141,6 +142,18 @@ def _spelling(codec: Codec, start: str) -> Tokens:
 def _once(script: Script, seats: Sequence[Seat]) -> Job[Sequence[Seat]]:
     yield script, seats
     return seats
+
+
+def _afresh(play: Play, tasks: Sequence[Task], samples: int, address: Address) -> Job[list[Episode]]:
+    empty = [Episode(task, n, (), Outcome("", {})) for task in tasks for n in range(samples)]
+    return _replay(play, empty, address)
+
+
+def _replay(play: Play, episodes: Sequence[Episode], address: Address) -> Job[list[Episode]]:
+    places = [(*address, each.task.source, each.task.id, each.sample) for each in episodes]
+    seats = [Seat(e.task, at, at, e.turns, e.journal) for e, at in zip(episodes, places, strict=True)]
+    yield play, seats
+    return list(map(_episode, seats))
 
 
 def _branch(plan: Plan) -> Job[list[Group]]:

@@ -27,7 +27,7 @@ from counterplay.core.episode import Episode
 from counterplay.core.fields import JUDGE, Fields
 from counterplay.core.game import Game, check_facts
 from counterplay.core.judging import Judge, OneJudge
-from counterplay.core.seams import Learner, Scheduler
+from counterplay.core.seams import Learner, Scheduler, Series
 from counterplay.core.streams import StreamingSampler
 from counterplay.errors import CounterplayError, InputError
 from counterplay.grading.grader import CANNOT_RUN, Grader
@@ -327,19 +327,21 @@ def play_held_out(
     setup: Setup, tasks: Sequence[Task], samples: int, notes: Mapping[str, str]
 ) -> list[Episode]:
     game, address = setup.game, (setup.recipe.seed, "evaluation")
-    episodes = setup.scheduler(notes).episodes(game.play, tasks, samples, address)
+    spot_check = game.spot_check or game.probe
+    extra = [Series(spot_check, tasks, 1, (setup.recipe.seed, "probe"))] if spot_check else []
+    # Together, so that the model has work while the sandbox waits for a planted bug that hangs.
+    several = [Series(game.play, tasks, samples, address), *extra]
+    with closing(setup.scheduler(notes).together(several)) as played:
+        episodes = next(played)
+        fuller = {**game.take_notes(episodes), **notes}
+        checks = [] if len(fuller) > len(notes) else next(played, [])
     # Settle again with what these episodes add, or the first evaluation would know less than later ones.
-    fuller = {**game.take_notes(episodes), **notes}
     if len(fuller) > len(notes):
         episodes = setup.scheduler(fuller).replay(game.play, episodes, address)
+        checks = [each for series in extra for each in setup.scheduler(fuller).episodes(*series)]
     refuse_unscored(episodes)
     check_facts(game, episodes)
-    if spot_check := game.spot_check or game.probe:
-        checks = setup.scheduler(fuller).episodes(spot_check, tasks, 1, (setup.recipe.seed, "probe"))
-        episodes += [
-            replace(each, is_spot_check=True) for each in checks if each.turns and each.outcome.scored
-        ]
-    return episodes
+    return episodes + [replace(e, is_spot_check=True) for e in checks if e.turns and e.outcome.scored]
 
 
 def refuse_unscored(episodes: Sequence[Episode]) -> None:

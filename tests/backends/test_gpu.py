@@ -1,12 +1,15 @@
 """The GPU's paths against plain transformers and PEFT. In bfloat16 the yardstick is their own error."""
 
+import random
 from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 from counterplay.backends.draws import Cutoff, draw
 from counterplay.backends.learner import Optimizer
+from counterplay.backends.packing import pack
 from counterplay.backends.scoring import Example
 from counterplay.core.sampling import Request
 
@@ -98,6 +101,58 @@ def test_fused_layers_agree(bench, gpu, examples, architecture, given):
     with torch.no_grad():
         found = made.policy.logprobs("solver", examples, 0.7)
         assert_as_good(made, "solver", found, lambda model: made.logprobs(model, examples, 0.7))
+
+
+def test_a_model_with_no_adapter_samples_continuously(bench, gpu, examples):
+    made = bench(to=gpu, adapters=())
+    assert made.policy.sampler.paged
+    check_sampler(made, None, [example.prompt for example in examples], range(3, 12))
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+def test_small_updates_run_as_graphs_and_agree(bench, architecture):
+    given = {"compute": {"training_tokens": 700}, "max_position_embeddings": 512, "head_dim": 16}
+    made, rng = bench(architecture, to=("cuda", torch.bfloat16), longest=512, **given), random.Random(0)
+    for seed, replies in enumerate([2, 2, 3, 12, 7, 12, 2, 7]):
+        prompt = tuple(rng.choices(range(61), k=40))
+        examples = [
+            Example(prompt, tuple(rng.choices(range(61), k=rng.randint(60, 99)))) for _ in range(replies)
+        ]
+        for adapter in ("solver", "auditor"):
+            check_gradient(made, adapter, examples)
+            made.shake(adapter, seed, 0.01)
+    assert made.policy.scorer.graphed.has_recorded
+
+
+@pytest.mark.parametrize(
+    ("heads", "key_heads", "key_size", "value_size"),
+    [(2, 2, 64, 64), (6, 2, 24, 40), (4, 1, 128, 128), (1, 1, 256, 256)],
+)
+def test_the_tree_kernels_agree_with_a_mask(gpu, heads, key_heads, key_size, value_size):
+    from counterplay.backends.attention import _by_blocks
+
+    torch.manual_seed(0)
+    prompts = [(1,) * 20 + (2 + group,) * (30 + 70 * group) for group in range(3)]
+    sequences = [prompt + (9 + reply,) * (5 + 40 * reply) for prompt in prompts for reply in range(3)]
+    [batch] = pack(
+        sequences, [len(each) for each in prompts for _ in range(3)], 430, 9999, torch.device(gpu[0])
+    )
+    assert len(batch.ids_BL) > 1
+    count, visible = batch.ids_BL.numel(), torch.block_diag(*batch.visible_BLL())
+    shapes = [(heads, key_size), (key_heads, key_size), (key_heads, value_size), (heads, value_size)]
+    *given, gradient = (torch.randn(count, *shape).to(*gpu) for shape in shapes)
+
+    def plain(query, key, value, scale):
+        by_head = (x.transpose(0, 1) for x in (query, key, value))
+        return scaled_dot_product_attention(*by_head, visible, scale=scale, enable_gqa=True).transpose(0, 1)
+
+    def outputs(attend, dtype):
+        inputs = [x.to(dtype).detach().requires_grad_() for x in given]
+        result = attend(*inputs, 0.2)
+        return result, *torch.autograd.grad(result, inputs, gradient.to(dtype))
+
+    for ours, exact in zip(outputs(_by_blocks(batch), gpu[1]), outputs(plain, torch.float64), strict=True):
+        assert (ours - exact).norm() <= max(torch.finfo(gpu[1]).eps, 1e-5) * exact.norm()
 
 
 def test_fused_layers_that_fail_their_trial_are_left_out(bench, examples, monkeypatch):

@@ -1,7 +1,10 @@
+import random
+
 import pytest
 import torch
 from torch.testing import assert_close
 
+from counterplay.backends.graphed_body import GraphedBody
 from counterplay.backends.scoring import Example
 
 
@@ -54,3 +57,19 @@ def test_an_empty_reply_adds_nothing(bench):
     alone = policy.logprobs("solver", [example], 1.0)
     assert_close(policy.backward("solver", [Example((9,), ()), example], 1.0, total), alone)
     assert len(policy.logprobs("solver", [], 1.0)) == 0
+
+
+def test_a_body_that_is_padded_for_graphs_gives_the_same_gradient(bench):
+    made, rng = bench(hidden_size=64, compute={"training_tokens": 40}), random.Random(0)
+    policy, graphed = made.policy, GraphedBody(made.policy.network, 10**6)
+    for replies in (1, 1, 5, 2):
+        examples = [Example((5, 6, 7), tuple(rng.choices(range(61), k=25))) for _ in range(replies)]
+        for adapter in ("solver", "auditor"):
+            found = []
+            for policy.scorer.graphed in (None, graphed):
+                logprobs = policy.backward(
+                    adapter, examples, 1.0, lambda values, at: (values * at.cos()).sum()
+                )
+                found.append((logprobs, made.take_gradient(adapter)))
+            torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+    assert graphed.has_recorded

@@ -13,7 +13,7 @@ from counterplay.core.episode import Outcome
 from counterplay.core.game import Block, Role
 from counterplay.core.judging import Case, Ruling, UnscoredLimit
 from counterplay.core.sampling import Codec, Completion
-from counterplay.core.seams import Plan
+from counterplay.core.seams import Plan, Series
 from counterplay.core.streams import Waves
 from counterplay.errors import InputError
 from counterplay.grading.grader import Grader
@@ -131,6 +131,13 @@ def test_an_episode_depends_on_its_address_and_not_on_its_neighbours(runner):
     among = runner.episodes(relay, tasks("short", "x", "y"), 3, (100,))
     assert list(map(said, alone)) == list(map(said, among[3:5]))
     assert said(runner.episodes(relay, tasks("x"), 1, (101,))[0]) != said(alone[0])
+
+
+def test_series_that_are_played_together_are_those_played_apart(runner):
+    several = [Series(relay, tasks("x", "y"), 2, (100,)), Series(relay, tasks("short"), 1, (101,))]
+    together = list(runner.together(several))
+    assert len(runner.sampler.batches[0]) == (5 if isinstance(runner, Continuous) else 4)
+    assert together == [runner.episodes(*each) for each in several]
 
 
 def test_a_replay_samples_nothing(runner):

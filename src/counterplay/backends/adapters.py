@@ -5,7 +5,7 @@ import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +16,7 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from counterplay.backends.graphs import Graphs
 from counterplay.backends.layers import Adapted, Blocked, gains_by_blocks, merge
 from counterplay.backends.quantizing import is_packed
 from counterplay.backends.stacking import Stacks
@@ -70,6 +71,7 @@ class Adapters(WeightSets):
         self._merges = is_plain and base.device.type == "cpu" and size <= MERGE_LIMIT
         self._merged: dict[str, dict[Socket, nn.Module]] = {}  # of one adapter at most
         self._stacked: dict[str, int] = {}
+        self._graphs, self._files = Graphs(base.device), dict[str, bytes]()
         self._dense: dict[Socket, nn.Module] = {}
         self._parameters = {
             name: {
@@ -94,8 +96,8 @@ class Adapters(WeightSets):
             {path: (x.down, x.up) for path, x in zip(self._layers, own, strict=True)}
             for own in self._adapted.values()
         ]
-        self._numbers_A1 = torch.arange(len(weights), device=base.device)[:, None]
-        self._choice = Choice(self._numbers_A1)
+        self._numbers = [torch.tensor([number], device=base.device) for number in range(len(weights))]
+        self._choice = Choice(self._numbers[0])
         made = dense_layers(layers, self._stacks.by_path, weights, self._choice)
         self._dense = {_socket(base, path): each for path, each in zip(layers, made, strict=True)}
 
@@ -135,8 +137,11 @@ class Adapters(WeightSets):
     def restack(self) -> None:
         for name, version in self.versions.items():
             if self._stacked.get(name) != version:
-                self._stacks.write(self.choice(name), [(x.down, x.up) for x in self._adapted[name]])
+                self._graphs.run(name, partial(self._write, self._stacks, name))
                 self._stacked[name] = version
+
+    def _write(self, stacks: Stacks, name: str) -> None:
+        stacks.write(self.choice(name), [(x.down, x.up) for x in self._adapted[name]])
 
     @cached_property
     def _stacks(self) -> Stacks:
@@ -146,12 +151,19 @@ class Adapters(WeightSets):
     def changed(self, name: str) -> None:
         super().changed(name)
         self._merged.clear()
+        self._files.pop(name, None)
 
     def to_files(self, name: str) -> dict[str, bytes]:
         """The adapter in PEFT's format, and its decision head if it has one."""
         config = self._config.to_dict() | {"base_model_name_or_path": self._base_name, "inference_mode": True}
         text = json.dumps(config, indent=2, sort_keys=True, default=sorted)
         return {CONFIG: text.encode(), **super().to_files(name)}
+
+    def weights_file(self, name: str) -> bytes:
+        """Kept, since a snapshot and the checkpoints around it often hold the same weights."""
+        if name not in self._files:
+            self._files[name] = super().weights_file(name)
+        return self._files[name]
 
     @torch.no_grad()
     def _initialise(self, name: str, seed: int) -> None:
@@ -168,9 +180,7 @@ class Adapters(WeightSets):
             return self._placed(self._adapted[name])
         self.restack()
         self._choice.learner = self.choice(name)
-        self._choice.adapters_N = self._numbers_A1[
-            self._choice.learner
-        ].clone()  # Triton compiles for each alignment
+        self._choice.adapters_N = self._numbers[self._choice.learner]
         return self._dense
 
     def _merge(self, name: str) -> dict[Socket, nn.Module]:

@@ -3,18 +3,17 @@
 Queries, keys and values have the axes (row, head, token, channel). A result has (row, token, head, channel).
 """
 
-import inspect
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from counterplay.backends.packing import Batch, send
+from counterplay.backends.packing import Batch
 
 IMPLEMENTATION = "counterplay"
 
@@ -51,73 +50,50 @@ def masked(batch: Batch, dtype: torch.dtype) -> Attend:
 
 
 def sparse(batch: Batch, dtype: torch.dtype) -> Attend:
-    """Scores each branch of a tree against its own path only."""
-    sizes, paths = zip(*batch.branches(), strict=True)
-    copied = np.concatenate(paths)
-    places = send(copied, batch.ids_BL.device)
-    copy: Callable[[Tensor], Tensor] = partial(torch.index_select, dim=0, index=places)
-    if places.is_cuda and torch.is_grad_enabled():
-        starts = np.cumsum([0, *np.bincount(copied)[:-1]])
-        bags = [send(each, places.device) for each in (np.argsort(copied, kind="stable"), starts)]
-        copy = partial(_Copied.apply, places, *bags)
-    kernel = _flash if places.is_cuda else _one_by_one
-    run = kernel(list(sizes), [len(path) for path in paths], places.device, dtype)
+    """Skips most of the pairs that cannot see each other."""
+    run = _by_blocks(batch) if batch.ids_BL.is_cuda else _by_branches(batch, dtype)
 
     def attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         query, key, value = (x.transpose(1, 2).flatten(0, 1) for x in (query, key, value))
-        result = run(query, copy(key), copy(value), scale)
+        result = run(query, key, value, scale)
         return result.reshape(*batch.ids_BL.shape, *result.shape[1:])
 
     return attend
 
 
-class _Copied(torch.autograd.Function):
-    """`index_select`, whose own gradient adds up a token's copies by slow atomics, rounding each time."""
-
-    @staticmethod
-    def forward(context: Any, places: Tensor, order: Tensor, starts: Tensor, x: Tensor) -> Tensor:
-        context.bags = order, starts
-        return x.index_select(0, places)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[None, None, None, Tensor]:
-        (order, starts), [gradient] = context.bags, gradients
-        total = embedding_bag(order, gradient.flatten(1), starts, mode="sum")
-        return None, None, None, total.unflatten(1, gradient.shape[1:])
+# Both of these take the flattened batch, by (token, head, channel).
 
 
-# Both kernels take (token, head, channel): all branches end to end as queries, and all paths as keys.
-
-
-def _one_by_one(branches: list[int], paths: list[int], device: torch.device, dtype: torch.dtype) -> Attend:
+def _by_branches(batch: Batch, dtype: torch.dtype) -> Attend:
+    """Scores each branch of a tree against its own path only."""
+    branches, paths = map(list, zip(*batch.branches(), strict=True))
+    places, lengths = torch.from_numpy(np.concatenate(paths)), list(map(len, paths))
     masks = [
-        additive(torch.ones(branch, path, dtype=torch.bool, device=device).tril(path - branch), dtype)
-        for branch, path in zip(branches, paths, strict=True)
+        additive(torch.ones(branch, length, dtype=torch.bool).tril(length - branch), dtype)
+        for branch, length in zip(branches, lengths, strict=True)
     ]
 
     def run(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        query, key, value = (x.transpose(0, 1)[None] for x in (query, key, value))
-        pieces = zip(query.split(branches, 2), key.split(paths, 2), value.split(paths, 2), masks, strict=True)
+        copied = key.index_select(0, places), value.index_select(0, places)
+        query, key, value = (x.transpose(0, 1)[None] for x in (query, *copied))
+        split = query.split(branches, 2), key.split(lengths, 2), value.split(lengths, 2)
+        pieces = zip(*split, masks, strict=True)
         results = [scaled_dot_product_attention(*piece, scale=scale, enable_gqa=True) for piece in pieces]
         return torch.cat([result.squeeze(0).transpose(0, 1) for result in results])
 
     return run
 
 
-def _flash(branches: list[int], paths: list[int], device: torch.device, dtype: torch.dtype) -> Attend:
-    """FlashAttention lines up a short query with the end of its keys, which is where a branch lies."""
-    from torch.nn.attention.varlen import varlen_attn
+def _by_blocks(batch: Batch) -> Attend:
+    from counterplay.backends.tree_kernels import TreeAttention, block_size, find_blocks
 
-    starts = [send(np.cumsum([0, *sizes], dtype=np.int32), device) for sizes in (branches, paths)]
-    options: dict[str, Any] = {"window_size": (-1, 0)}  # causal
-    if "enable_gqa" in inspect.signature(varlen_attn).parameters:  # torch 2.11 needs no telling
-        options["enable_gqa"] = True
+    rows, length = batch.ends_BL.shape
+    starts_B1 = torch.arange(0, rows * length, length, device=batch.ends_BL.device)[:, None]
+    blocks = cache(partial(find_blocks, (batch.ends_BL + starts_B1).flatten()))
 
     def run(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        result = varlen_attn(
-            query, key, value, starts[0], starts[1], max(branches), max(paths), scale=scale, **options
-        )
-        assert isinstance(result, Tensor)
+        size = block_size(max(key.shape[2], value.shape[2]) * key.itemsize)
+        result: Tensor = TreeAttention.apply(query, key, value, blocks(size), scale or key.shape[2] ** -0.5)
         return result
 
     return run

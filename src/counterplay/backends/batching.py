@@ -1,7 +1,7 @@
 """Continuous batching: requests join one running batch as others end, whichever adapter they are for.
 
-The device draws a few tokens for every row without the host, which meanwhile prefills the requests that
-join next, and returns to its caller.
+The device draws a run of a few tokens for every row without the host. The host launches each run before it
+looks at the last, so the device has work while the host prefills new requests, or returns to its caller.
 """
 
 import logging
@@ -38,7 +38,7 @@ TOO_LONG = (
     "Lower sampling.prompt_tokens or the replies' token limits, or take a smaller model."
 )
 SEAT, LENGTH, TOKEN, ADAPTER, LEFT = range(5)
-"""A row's state. TOKEN is its latest, which the LENGTH tokens in the cache come before."""
+"""A row's state, on the device. TOKEN is its latest, which the LENGTH tokens in the cache come before."""
 
 
 @dataclass(eq=False)
@@ -52,6 +52,31 @@ class _Job:
     @property
     def tokens(self) -> Tokens:
         return self.request.prompt + tuple(self.ids)
+
+
+@dataclass(eq=False)
+class _Row:
+    """A job while it has a seat."""
+
+    job: _Job
+    seat: int
+    launched: int
+    """How many of the reply's tokens have been asked of the device."""
+
+
+class _Run:
+    """The results of a run, on their way to the host."""
+
+    def __init__(self, rows: list[_Row], results_RT2: Tensor) -> None:
+        self.rows, self._results_RT2 = rows, results_RT2.to("cpu", non_blocking=True, copy=True)
+        self._arrival = (
+            torch.cuda.current_stream(results_RT2.device).record_event() if results_RT2.is_cuda else None
+        )
+
+    def wait(self) -> np.ndarray:
+        if self._arrival:
+            self._arrival.synchronize()
+        return self._results_RT2.numpy()
 
 
 class Batcher:
@@ -70,12 +95,11 @@ class Batcher:
         self._network, self._device = cache.network, cache.network.device
         self._most_rows, self._prefill_tokens = SEATS, PREFILL_TOKENS
         self._waiting: deque[_Job] = deque()
-        self._running: dict[int, _Job] = {}  # by seat, the oldest first
-        self._launched = np.zeros(0, int)  # the seats for which the device is drawing
+        self._running: dict[int, _Row] = {}  # by seat, the oldest first
+        self._run: _Run | None = None
         self._ended: list[_Job] = []
         self._runs_since_prefill = 0
-        self._state_5S, self._seeds_S = np.zeros((5, SEATS), int), np.zeros(SEATS, np.uint64)
-        self._drawn_S = np.zeros(SEATS, int)
+        self._state_5S = torch.zeros(5, SEATS + 1, dtype=torch.int64, device=self._device)  # the last pads
         self._stops_V = np.isin(np.arange(self._network.vocabulary), list(stop_tokens))
         self._graphs, self._graphs_moves = Graphs(self._device), cache.moves
         # What the graphs read and write.
@@ -93,7 +117,7 @@ class Batcher:
     @torch.no_grad()
     def work(self) -> bool:
         self._heartbeat()
-        self._collect()
+        earlier, self._run = self._run, None
         try:
             self._adapters.restack()
             self._make_way()
@@ -106,6 +130,8 @@ class Batcher:
             is_full = False
         if is_full:
             self._shrink()
+        if earlier and any(map(self._is_seated, earlier.rows)):
+            self._collect(earlier)
         ended, self._ended = self._ended, []
         for job in ended:
             finished = bool(job.ids) and job.ids[-1] in self._stop_tokens
@@ -123,24 +149,24 @@ class Batcher:
         self._graphs = Graphs(self._device)
         return self._cache.shrink()
 
-    def _collect(self) -> None:
-        """Wait for the last run, and retire the rows that ended in it."""
-        seats_R, self._launched = self._launched, self._launched[:0]
-        if not len(seats_R):
-            return
-        results_RT2, state = self._results_RT2[: len(seats_R)].cpu().numpy(), self._state_5S
+    def _is_seated(self, row: _Row) -> bool:
+        """A row that has ended sits out the run that was already launched. An evicted one loses it."""
+        return self._running.get(row.seat) is row
+
+    def _collect(self, run: _Run) -> None:
+        """Wait for the run, and retire the rows that ended in it."""
+        results_RT2 = run.wait()
         ids_RT = results_RT2[..., 0].astype(int)
-        ends_RT = self._stops_V[ids_RT] | (np.arange(1, RUN + 1) >= state[LEFT, seats_R, None])
-        counts = np.where(ends_RT.any(1), ends_RT.argmax(1) + 1, RUN).tolist()
-        rows = zip(seats_R.tolist(), counts, ids_RT.tolist(), results_RT2[..., 1].tolist(), strict=True)
-        for seat, count, ids, logprobs in rows:
-            self._running[seat].ids += ids[:count]
-            self._running[seat].logprobs += logprobs[:count]
-        self._ended += map(self._vacate, seats_R[ends_RT.any(1)].tolist())
-        state[TOKEN, seats_R] = ids_RT[:, -1]
-        state[LENGTH, seats_R] += RUN
-        state[LEFT, seats_R] -= RUN
-        self._drawn_S[seats_R] += RUN
+        left_R1 = np.array([[row.job.room - len(row.job.ids)] for row in run.rows])
+        ends_RT = self._stops_V[ids_RT] | (np.arange(1, RUN + 1) >= left_R1)
+        counts = np.where(ends_RT.any(1), ends_RT.argmax(1) + 1, 0).tolist()
+        found = zip(run.rows, counts, ids_RT.tolist(), results_RT2[..., 1].tolist(), strict=True)
+        for row, end, ids, logprobs in found:
+            if self._is_seated(row):
+                row.job.ids += ids[: end or RUN]
+                row.job.logprobs += logprobs[: end or RUN]
+                if end:
+                    self._ended.append(self._vacate(row.seat))
 
     def _make_way(self) -> None:
         """If the rows have outgrown the cache, the youngest wait, and are prefilled again later."""
@@ -167,23 +193,25 @@ class Batcher:
         return joining
 
     def _launch(self) -> None:
-        if not self._running:
+        if not (rows := [row for row in self._running.values() if row.launched < row.job.room]):
             return
-        seats_R, count = np.array(list(self._running)), len(self._running)
-        self._cache.extend(seats_R, RUN)
-        rows_5R = np.zeros((5, SEATS), int)
-        rows_5R[:, :count] = self._state_5S[:, seats_R]
-        self._rows_5R.copy_(torch.from_numpy(rows_5R))
-        numbers_RT2 = uniforms(self._seeds_S[seats_R], RUN, self._drawn_S[seats_R])
-        self._uniforms_RT2[:count] = torch.from_numpy(numbers_RT2)
+        count, seats_S = len(rows), np.full(SEATS, SEATS)
+        seats_S[:count] = [row.seat for row in rows]
+        self._cache.extend(seats_S[:count], RUN)
+        torch.index_select(self._state_5S, 1, send(seats_S, self._device), out=self._rows_5R)
+        seeds, drawn_R = [row.job.request.seed for row in rows], np.array([row.launched for row in rows])
+        self._uniforms_RT2[:count] = send(uniforms(seeds, RUN, drawn_R), self._device)
         self._place_1.zero_()
         if self._graphs_moves != self._cache.moves:
             self._graphs_moves = self._cache.moves
             self._graphs.forget()
         size = min(next(size for size in SIZES if size >= count), self._most_rows)
-        for _ in range(min(RUN, rows_5R[LEFT].max())):
+        for _ in range(min(RUN, max(row.job.room - row.launched for row in rows))):
             self._graphs.run(size, partial(self._step, size))
-        self._launched = seats_R
+        self._store(self._rows_5R[:, :count])
+        self._run = _Run(rows, self._results_RT2[:count])
+        for row in rows:
+            row.launched += RUN
         self._runs_since_prefill += 1
 
     def _step(self, size: int) -> None:
@@ -213,14 +241,18 @@ class Batcher:
             return
         seats = [seat for seat in range(SEATS) if seat not in self._running][: len(joining)]
         choice, sequences = self._adapters.choice(joining[0].request.adapter), [job.tokens for job in joining]
+        states = []
         for seat, job, tokens in zip(seats, joining, sequences, strict=True):
-            self._state_5S[:, seat] = seat, len(tokens) - 1, tokens[-1], choice, job.room - len(job.ids)
-            self._seeds_S[seat], self._drawn_S[seat] = job.request.seed, len(job.ids)
-            self._running[seat] = job
+            states.append((seat, len(tokens) - 1, tokens[-1], choice, job.room - len(job.ids)))
+            self._running[seat] = _Row(job, seat, len(job.ids))
         joined, self._runs_since_prefill = set(joining), 0
         self._waiting = deque(job for job in self._waiting if job not in joined)
+        self._store(send(np.array(states), self._device).T)
         with self._adapters.mixed(send(np.array([choice]), self._device)):
             self._cache.prefill(seats, [tokens[:-1] for tokens in sequences], self._prefill_tokens)
+
+    def _store(self, rows_5R: Tensor) -> None:
+        self._state_5S.index_copy_(1, rows_5R[SEAT], rows_5R)
 
     def _shrink(self) -> None:
         self.make_room()
@@ -230,9 +262,8 @@ class Batcher:
         log.info("Out of GPU memory, so at most %d replies are now sampled at once.", self._most_rows)
 
     def _evict_all(self) -> None:
-        self._launched = self._launched[:0]
         self._waiting.extendleft(map(self._vacate, list(reversed(self._running))))
 
     def _vacate(self, seat: int) -> _Job:
         self._cache.release(seat)
-        return self._running.pop(seat)
+        return self._running.pop(seat).job

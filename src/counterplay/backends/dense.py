@@ -140,13 +140,14 @@ class _Heads(Function):
         found = [both.new_empty(len(both), outputs // size, size) for outputs in stack.sizes]
         kernels.heads(stack, both, choices_N, squares_NP, norm, angles, found)
         if weights:
-            context.given = part, norm, angles
+            context.part, context.given = part, (norm, angles)
             context.save_for_backward(x_ND, weighted_ND, squares_NP, part.necks(both))
         return x_ND, *found
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (part, norm, angles), (x_ND, weighted_ND, squares_NP, necks_NK) = context.given, context.saved_tensors
+        part: _Part = context.part
+        (norm, angles), (x_ND, weighted_ND, squares_NP, necks_NK) = context.given, context.saved_tensors
         to_both, to_found = x_ND.new_empty(len(x_ND), len(part.stack.weight)), gradients[1:]
         kernels.heads(
             *part.given(to_both), squares_NP, norm, angles, [x.contiguous() for x in to_found], True
@@ -161,13 +162,14 @@ class _Gate(Function):
     def forward(context: Any, part: _Part, norm: nn.RMSNorm, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         x_ND, weighted_ND, squares_NP, *_ = tensors
         stack, both, choices_N = part.product(weighted_ND)
-        context.given = part, norm
+        context.part, context.norm = part, norm
         context.save_for_backward(x_ND, weighted_ND, squares_NP, both)
         return x_ND, kernels.gate(stack, both, choices_N, squares_NP, norm)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (part, norm), (x_ND, weighted_ND, squares_NP, both) = context.given, context.saved_tensors
+        part: _Part = context.part
+        norm, (x_ND, weighted_ND, squares_NP, both) = context.norm, context.saved_tensors
         to_both = kernels.gate(*part.given(both), squares_NP, norm, gradients[1].contiguous())
         to_weighted_ND, to_weights = part.back(weighted_ND, part.necks(both), to_both)
         to_x_ND = kernels.norm_gradient(x_ND, norm, to_weighted_ND, gradients[0])

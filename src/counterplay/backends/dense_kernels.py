@@ -14,7 +14,7 @@ from torch import Tensor
 
 from counterplay.backends.stacking import Stack
 
-COLUMNS = 128
+TOKENS = 16
 
 
 class Stream(NamedTuple):
@@ -26,9 +26,9 @@ class Stream(NamedTuple):
     """The sum of a token's squares, in parts."""
 
 
-def _tokens(count: int) -> int:
-    """Few tokens are spread over many programs. Many share each read of an adapter."""
-    return 16 if count <= 512 else 32
+def _columns(count: int) -> int:
+    """Few tokens are spread over more programs."""
+    return 64 if count <= 512 else 128
 
 
 def _stacked(stack: Stack, both: Tensor, choices_N: Tensor) -> tuple:
@@ -73,15 +73,16 @@ def _inverse_rms(n, count, squares, eps, D: tl.constexpr, PARTS: tl.constexpr, P
 def residual(x_ND: Tensor, norm: torch.nn.RMSNorm | None, *added: Stack | Tensor) -> Stream:
     """`added` is a stack, its product and the choices of adapters, or nothing."""
     count, width = x_ND.shape
-    tokens, parts = _tokens(count), -(-width // COLUMNS)
+    columns = _columns(count)
+    parts = -(-width // columns)
     stream = Stream(
         torch.empty_like(x_ND) if added else x_ND,
         norm and torch.empty_like(x_ND),
         norm and x_ND.new_empty(count, parts, dtype=torch.float32),
     )
     stacked = _stacked(*added) if added else (None, None, None, None, 0, 0.0, width, 0, 0, 0)
-    _residual[-(-count // tokens), parts](
-        x_ND, norm and norm.weight, *stream, count, *stacked, parts, tokens, COLUMNS
+    _residual[-(-count // TOKENS), parts](
+        x_ND, norm and norm.weight, *stream, count, *stacked, parts, TOKENS, columns
     )
     return stream
 
@@ -138,11 +139,11 @@ def gate(
     gradient_NI: Tensor | None = None,
 ) -> Tensor:
     """SwiGLU. Given its gradient, that of `both`, with the bottlenecks' columns left to fill."""
-    count, width, tokens = len(both), stack.sizes[0], _tokens(len(both))
+    count, width, columns = len(both), stack.sizes[0], _columns(len(both))
     result = both.new_empty(count, width) if gradient_NI is None else torch.empty_like(both)
-    _gate[-(-count // tokens), -(-width // COLUMNS)](
+    _gate[-(-count // TOKENS), -(-width // columns)](
         *(result, gradient_NI, count, *_stacked(stack, both, choices_N), *_normed(squares_NP, norm)),
-        *(tokens, COLUMNS),
+        *(TOKENS, columns),
     )
     return result
 
@@ -189,11 +190,11 @@ def heads(
 
     Queries and keys are turned by the `angles`, which are cosines and sines.
     """
-    count, tokens, half = len(both), _tokens(len(both)), found[0].shape[2] // 2
+    count, half = len(both), found[0].shape[2] // 2
     queries, keys = found[0].shape[1], found[1].shape[1]
-    _heads[-(-count // tokens), queries + 2 * keys](
+    _heads[-(-count // TOKENS), queries + 2 * keys](
         *(*found, *angles, count, *_stacked(stack, both, choices_N), *_normed(squares_NP, norm)),
-        *(queries, keys, half, max(16, 1 << (half - 1).bit_length()), tokens, back),
+        *(queries, keys, half, max(16, 1 << (half - 1).bit_length()), TOKENS, back),
     )
 
 

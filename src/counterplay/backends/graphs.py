@@ -2,10 +2,13 @@
 
 import gc
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
+
+Step = Callable[[], None]
 
 
 class Graphs:
@@ -13,39 +16,51 @@ class Graphs:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._recorded: dict[Hashable, torch.cuda.CUDAGraph] = {}
+        self._recorded: dict[Hashable, Step] = {}
         self._last: torch.cuda.CUDAGraph | None = None  # it keeps the pool
 
     def forget(self) -> None:
         self._recorded.clear()
 
-    def run(self, key: Hashable, step: Callable[[], None]) -> None:
+    def run(self, key: Hashable, step: Step) -> None:
         if self._device.type != "cuda":
             step()
-        elif graph := self._recorded.get(key):
-            graph.replay()
+        elif replay := self._recorded.get(key):
+            replay()
         else:
-            self._recorded[key] = self._last = self._run_and_record(step)
+            with self._aside():
+                _without_waiting(step)
+            self._recorded[key] = self.record(step)
 
-    def _run_and_record(self, step: Callable[[], None]) -> torch.cuda.CUDAGraph:
+    def record(self, step: Step) -> Step:
+        """Without running it. Its kernels must have run before."""
+        if self._device.type != "cuda":
+            return step
         # Not by `torch.cuda.graph`, which empties the allocator's cache and so slows all that follows.
         graph, collects = torch.cuda.CUDAGraph(), gc.isenabled()
-        usual, side = torch.cuda.current_stream(self._device), _side_stream(self._device)
-        side.wait_stream(usual)
         gc.disable()  # freeing another graph would spoil the recording
         try:
-            with torch.cuda.stream(side):
-                _without_waiting(step)
-                graph.capture_begin(self._last.pool() if self._last else None)
+            with self._aside():
+                graph.capture_begin(self._last.pool() if self._last else None, "thread_local")
                 try:
                     step()
                 finally:
                     graph.capture_end()
         finally:
-            usual.wait_stream(side)
             if collects:
                 gc.enable()
-        return graph
+        self._last = graph
+        return graph.replay
+
+    @contextmanager
+    def _aside(self) -> Iterator[None]:
+        usual, side = torch.cuda.current_stream(self._device), _side_stream(self._device)
+        side.wait_stream(usual)
+        try:
+            with torch.cuda.stream(side):
+                yield
+        finally:
+            usual.wait_stream(side)
 
 
 @cache
@@ -53,7 +68,7 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _without_waiting(step: Callable[[], None]) -> None:
+def _without_waiting(step: Step) -> None:
     """A model that reads a result back, as some routers do, must fail here and not inside a recording."""
     with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
 from counterplay.backends.decision import fit, remember
+from counterplay.backends.packing import send
 from counterplay.backends.policy import Policy
 from counterplay.backends.scoring import Example
 from counterplay.backends.weight_sets import WeightSets
@@ -177,7 +179,7 @@ class AdapterLearner:
         temperature, cutoff = policy.sampler.temperature, policy.sampler.cutoff
 
         def per_token(values: Iterable[float]) -> Tensor:
-            return torch.tensor(list(values), device=policy.network.device)
+            return send(np.fromiter(values, np.float32), policy.network.device)
 
         examples = [Example(turn.prompt, turn.completion.ids) for turn, _ in turns]
         sampled_N = per_token(value for turn, _ in turns for value in turn.completion.logprobs)

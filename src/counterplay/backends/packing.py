@@ -56,7 +56,8 @@ class Batch:
 
 def send(array: np.ndarray, device: torch.device) -> Tensor:
     """Without waiting for the work that a GPU has queued."""
-    return torch.from_numpy(array).to(device, non_blocking=True)
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def pack(

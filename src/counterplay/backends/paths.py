@@ -119,7 +119,7 @@ def _attends_fully(network: Network, longest: int) -> bool:
 def _packings(network: Network) -> list[Network]:
     """The fastest first."""
     on_gpu = network.device.type == "cuda"
-    # FlashAttention takes no float32. On a CPU each branch is a call, which a narrow model cannot pay for.
+    # Our kernel is slow in float32. On a CPU each branch is a call, which a narrow model cannot pay for.
     sparse = network.dtype == torch.bfloat16 if on_gpu else network.hidden_size >= 256
     return [replace(network, sparse=True), network] if sparse else [network]
 

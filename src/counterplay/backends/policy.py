@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from counterplay.backends.adapters import Adapters
@@ -12,6 +13,7 @@ from counterplay.backends.chat import Chat
 from counterplay.backends.decoding import Decoder
 from counterplay.backends.draws import WHOLE, Cutoff
 from counterplay.backends.fusing import fused, is_dense
+from counterplay.backends.graphed_body import GraphedBody
 from counterplay.backends.loading import digest_weights
 from counterplay.backends.network import Network
 from counterplay.backends.paths import fastest_path, paged_if_possible
@@ -86,10 +88,13 @@ def build_policy(
     )
     scorer = Scorer(network, training_tokens(compute, network.device), compute.recompute, ranks)
     policy = assemble(recipe, network, decoder, sets, chat, scorer, digest, heartbeat)
-    if isinstance(sets, Adapters) and is_dense(network):
+    if isinstance(sets, Adapters) and adapters and is_dense(network):
         sets.fuse(base)
         # That trial checks the sampler, and so the fused layers, against the model's own.
         if (sampler := paged_if_possible(policy.sampler)).paged:
+            if network.sparse:
+                card = torch.cuda.get_device_properties(network.device)
+                scorer.graphed = GraphedBody(network, card.total_memory)
             return replace(policy, sampler=sampler)
         sets.unfuse()
     return replace(policy, sampler=paged_if_possible(policy.sampler))

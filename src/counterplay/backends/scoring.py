@@ -13,8 +13,9 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from counterplay.backends.draws import WHOLE, Cutoff, tempered
+from counterplay.backends.graphed_body import GraphedBody, Pass, eager
 from counterplay.backends.network import Network, usual_kernels
-from counterplay.backends.packing import pack, send
+from counterplay.backends.packing import Batch, pack, send
 from counterplay.core.sampling import Tokens
 from counterplay.errors import CounterplayError
 from counterplay.ranks import ALONE, Ranks
@@ -46,6 +47,7 @@ def score(
     budget: int,
     loss: TokenLoss | None = None,
     cutoff: Cutoff = WHOLE,
+    body: Callable[[Batch, Tensor], Pass] | None = None,
 ) -> Tensor:
     """The log-probability of every reply token, in order. With `loss`, its gradient is accumulated too.
 
@@ -66,7 +68,7 @@ def score(
             nodes = [path[stems[i] - 1 :][: len(examples[i].reply)] for i, path in batch.paths.items()]
             places = np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in batch.paths])
             needed, slots = np.unique(np.concatenate(nodes), return_inverse=True)
-            hidden_ND = network.hidden(batch).index_select(0, send(needed, device))
+            hidden_ND, back = (body or partial(eager, network))(batch, send(needed, device))
             gradient_ND = torch.zeros_like(hidden_ND)
             for start in range(0, len(needed), chunk):
                 span, inside = slice(start, start + chunk), (slots >= start) & (slots < start + chunk)
@@ -81,7 +83,8 @@ def score(
                     assert piece_ND.grad is not None
                     gradient_ND[span] = piece_ND.grad
             if loss is not None:
-                hidden_ND.backward(gradient_ND)
+                back(gradient_ND)
+            del hidden_ND, back  # their autograd nodes would tie a recording to this stream
     return logprobs_N
 
 
@@ -129,6 +132,7 @@ class Scorer:
     ranks: Ranks = ALONE
     make_room: Callable[[], bool] = lambda: False
     """Asks the sampler for the memory of its cache, and says whether it had any."""
+    graphed: GraphedBody | None = None
 
     def score(
         self,
@@ -147,13 +151,18 @@ class Scorer:
                 weight.grad = None if gradient is None else gradient.clone()
             try:
                 with _recomputing(self.network) if self.recomputes and loss else nullcontext():
-                    return score(self.network, examples, temperature, self.budget, loss, cutoff)
+                    return score(
+                        self.network, examples, temperature, self.budget, loss, cutoff, self._body(weights)
+                    )
             except RuntimeError as error:  # until this block ends, its traceback holds the attempt's tensors
                 # The first backward pass starts cuBLAS on another thread, outside of torch's own memory.
                 if not isinstance(error, torch.OutOfMemoryError) and CUBLAS_FULL not in str(error):
                     raise
-            torch.cuda.empty_cache()
             self._shrink([len(example.prompt) + len(example.reply) for example in examples])
+            torch.cuda.empty_cache()
+
+    def _body(self, weights: Sequence[nn.Parameter]) -> Callable[[Batch, Tensor], Pass] | None:
+        return partial(self.graphed, weights) if self.graphed and weights and not self.recomputes else None
 
     def _score_shared(
         self,
@@ -188,7 +197,10 @@ class Scorer:
         return logprobs_N
 
     def _shrink(self, lengths: Sequence[int]) -> None:
-        if (used := min(self.budget, sum(lengths))) > max(lengths):
+        if self.graphed and self.graphed.has_recorded:
+            self.graphed = None
+            log.info("Out of GPU memory, so small updates no longer run as CUDA graphs.")
+        elif (used := min(self.budget, sum(lengths))) > max(lengths):
             self.budget = max(used * 2 // 3, *lengths)
             log.info("Out of GPU memory, so micro-batches now have %d tokens.", self.budget)
         elif self.make_room():

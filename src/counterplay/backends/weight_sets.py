@@ -60,9 +60,12 @@ class WeightSets(ABC):
 
     def to_files(self, name: str) -> dict[str, bytes]:
         """The weights, and their decision head if they have one."""
-        weights = {key: parameter.detach().cpu() for key, parameter in self.parameters(name).items()}
         head = {HEAD: self.heads[name].to_bytes()} if name in self.heads else {}
-        return {self.file: save(weights, {"format": "pt"}), **head}
+        return {self.file: self.weights_file(name), **head}
+
+    def weights_file(self, name: str) -> bytes:
+        weights = {key: parameter.detach().cpu() for key, parameter in self.parameters(name).items()}
+        return save(weights, {"format": "pt"})
 
     def saved_order(self, name: str, weights_file: bytes) -> list[str]:
         """The parameters in this file, as the optimizer that was saved with it numbers them."""

@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from counterplay.core.episode import Episode
-from counterplay.runs.folder import EPISODES, FINDINGS, METRICS, RunFolder
+from counterplay.runs.folder import EPISODES, FINDINGS, METRICS, Files, RunFolder
 from counterplay.runs.metrics import by_task
 from counterplay.runs.records import check_alarms, describe, episode_row
 from counterplay.runs.state import State
@@ -22,6 +23,7 @@ class Checkpointer:
         self.state = State()
         self._saved_at = time.monotonic()
         self._spent = setup.spent
+        self._writing: Future[None] | None = None
 
     def resume(self) -> bool:
         """Go back to the last checkpoint, if there is one."""
@@ -54,12 +56,14 @@ class Checkpointer:
             self.state.counts[name] = self.state.counts.get(name, 0) + amount
 
     def snapshot(self) -> None:
-        self._folder.save_snapshot(self.state.round, self._setup.learner.save())
+        files = self._setup.learner.save()
+        self.wait()
+        self._folder.save_snapshot(self.state.round, files)
 
     @contextmanager
     def weights_of(self, round: int) -> Iterator[None]:
         """Play with an earlier round's adapters for a while."""
-        if round == self.state.finished_rounds:
+        if round == max(0, self.state.finished_rounds):
             yield
             return
         learner = self._setup.learner
@@ -76,13 +80,31 @@ class Checkpointer:
         return self._setup.ranks.first(lambda: time.monotonic() >= due)  # the ranks' clocks differ
 
     def save(self) -> None:
+        """On the fast path, play goes on while the disk takes it. `wait` then raises any failure."""
+        self.wait()
         setup, state, now = self._setup, self.state, time.monotonic()
         spent = {"seconds": now - self._saved_at} | {k: n - self._spent[k] for k, n in setup.spent.items()}
         state.cost = {name: round(state.cost.get(name, 0) + amount, 2) for name, amount in spent.items()}
         self._saved_at, self._spent = now, setup.spent
-        self._folder.save_checkpoint(state, setup.learner.save(optimizer=True))
+        files = setup.learner.save(optimizer=True)
+        if setup.is_continuous:
+            thread = ThreadPoolExecutor(1)
+            self._writing = thread.submit(
+                self._write, state.model_copy(deep=True), files, self._kept_snapshots
+            )
+            thread.shutdown(wait=False)
+        else:
+            self._write(state, files, self._kept_snapshots)
+
+    def wait(self) -> None:
+        if writing := self._writing:
+            self._writing = None
+            writing.result()
+
+    def _write(self, state: State, files: Files, snapshots: Collection[int]) -> None:
+        self._folder.save_checkpoint(state, files)
         # Only now: until this checkpoint was whole, the one before needed its own peak.
-        self._folder.prune_snapshots(self._kept_snapshots)
+        self._folder.prune_snapshots(snapshots)
 
     def end_round(self, value: float | None, episodes: Sequence[Episode], undo: bool) -> None:
         """Check the alarms, keep this round's adapters if they may be wanted, and save."""

@@ -52,6 +52,17 @@ class Trainer:
 
         `start` is a run that has been through the same warm start already.
         """
+        try:
+            self.play_all(start)
+        finally:
+            self.checkpointer.wait()
+        result = summary(self.recipe, self.checkpointer.state)
+        self.folder.write("summary.json", result)
+        if notice := below_abstaining(result, self.game.objective):
+            log.warning(notice)
+        return result
+
+    def play_all(self, start: RunFolder | None) -> None:
         checkpointer = self.checkpointer
         if checkpointer.resume():
             log.info("Resuming at round %d, step %d.", checkpointer.state.round, checkpointer.state.step)
@@ -77,11 +88,6 @@ class Trainer:
                 checkpointer.save()
             raise
         checkpointer.save()
-        result = summary(self.recipe, checkpointer.state)
-        self.folder.write("summary.json", result)
-        if notice := below_abstaining(result, self.game.objective):
-            log.warning(notice)
-        return result
 
     @property
     def has_rounds_left(self) -> bool:

@@ -118,6 +118,7 @@ def main() -> None:
         watch.join()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else peak
+        held = torch.cuda.max_memory_reserved() if torch.cuda.is_available() else peak
         trained = training_floor(Path(folder), options.model)
     phases = {
         phase: {
@@ -130,6 +131,8 @@ def main() -> None:
     result = {
         "seconds": round(sum(work.total() for work in watch.seconds.values()), 2),
         "peak_gb": round(peak / 1e9, 1),
+        "held_gb": round(held / 1e9, 1),
+        "trained_tokens": trained["tokens"],
         "trained_tokens_per_second": round(trained["tokens"] / watch.seconds["training"].total()),
         "training_floor_seconds": trained["floor"],
         "counts": summary["counts"],

@@ -12,7 +12,9 @@ A step lasts as long as its longest reply, so the rates compare only while the r
 shorten ours, and is refused. Both sides then start from the same weights. Keep the run short, and check
 `mean_reply_tokens` against the other side's before quoting a ratio.
 
-The first step warms up and is left out, though `round.py` counts its own. Both count the tokens of flat
+With `--set compute.staleness=2`, TRL samples for three steps at once, so its replies are as stale as ours.
+
+Its first sampling and the steps on that warm up and are left out, though `round.py` counts its own. Both count the tokens of flat
 groups, on which TRL computes a gradient of zero and we compute none.
 """
 
@@ -76,15 +78,16 @@ def prompts(recipe: Recipe, source: str) -> tuple[Dataset, int]:
 class Clock(TrainerCallback):
     """A step runs from the end of the one before, so it includes TRL's logging and copying of weights."""
 
-    def __init__(self, grade: Callable[..., list[float]]) -> None:
+    def __init__(self, grade: Callable[..., list[float]], warming: int) -> None:
         self.grade, self.began = grade, now()
         self.steps: list[dict[str, float]] = []
+        self.warming = warming
         self.busy: list[int] = []
         self.ended = threading.Event()
 
     def watch_card(self) -> None:
         while not self.ended.wait(0.1):
-            if self.steps:
+            if len(self.steps) >= self.warming:
                 self.busy.append(torch.cuda.utilization())
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
@@ -108,12 +111,13 @@ class Clock(TrainerCallback):
             "grading": self.graded - self.sampled,
             "update": ended - self.graded,
             "tokens": sum(self.lengths),
-            "longest": max(self.lengths),
+            "longest": max(self.lengths, default=0),
             "reward": fmean(self.rewards),
         }
         self.steps.append({name: round(value, 3) for name, value in step.items()})
         print(json.dumps(self.steps[-1]), file=sys.stderr, flush=True)  # for a run that is cut short
-        self.began = ended
+        self.began = self.sampled = self.graded = ended
+        self.lengths = []
 
 
 def measure(recipe: Recipe, options: argparse.Namespace, folder: str) -> dict[str, Any]:
@@ -131,6 +135,7 @@ def measure(recipe: Recipe, options: argparse.Namespace, folder: str) -> dict[st
         )  # TRL has no setting for these
     settings |= dict(options.trl)
     batches, left = divmod(replies, settings["per_device_train_batch_size"])
+    together = 1 + recipe.compute.staleness
     if left:
         sys.exit(
             f"Give --trl per_device_train_batch_size=N, where N divides the {replies} replies of a step."
@@ -141,6 +146,7 @@ def measure(recipe: Recipe, options: argparse.Namespace, folder: str) -> dict[st
         use_cpu=device.type == "cpu",
         num_generations=schedule.group_size,
         gradient_accumulation_steps=batches,
+        steps_per_generation=batches * together,
         max_completion_length=limit,
         temperature=recipe.sampling.temperature,
         learning_rate=recipe.update.learning_rate,
@@ -153,7 +159,7 @@ def measure(recipe: Recipe, options: argparse.Namespace, folder: str) -> dict[st
         disable_tqdm=True,
         **settings,
     )
-    clock = Clock(counterplay.trl_reward())
+    clock = Clock(counterplay.trl_reward(), together)
     trainer = GRPOTrainer(
         recipe.model.name,
         clock.reward,
@@ -169,11 +175,11 @@ def measure(recipe: Recipe, options: argparse.Namespace, folder: str) -> dict[st
         threading.Thread(target=clock.watch_card, daemon=True).start()
     trainer.train()
     clock.ended.set()
-    total = {name: sum(step[name] for step in clock.steps[1:]) for name in clock.steps[0]}
+    total = {name: sum(step[name] for step in clock.steps[together:]) for name in clock.steps[0]}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return {
         "trained_tokens_per_second": round(total["tokens"] / total["seconds"]),
-        "mean_reply_tokens": round(total["tokens"] / replies / (schedule.steps - 1), 1),
+        "mean_reply_tokens": round(total["tokens"] / replies / (schedule.steps - together), 1),
         **{name: round(total[name], 2) for name in ("seconds", "sampling", "grading", "update")},
         "busy": round(fmean(clock.busy) / 100, 2) if clock.busy else None,
         "peak_gb": round((torch.cuda.max_memory_allocated() if device.type == "cuda" else peak) / 1e9, 1),
@@ -197,8 +203,9 @@ def main() -> None:
     recipe = load_recipe(options.recipe, changes)
     if recipe.arm != "solver-only" or recipe.warm_start.tasks:
         parser.error("give both sides --set arm=solver-only --set warm_start.tasks=0")
-    if recipe.schedule.rounds != 1 or recipe.schedule.steps < 2:
-        parser.error("give both sides --set schedule.rounds=1, and two steps or more")
+    samplings, left = divmod(recipe.schedule.steps, 1 + recipe.compute.staleness)
+    if recipe.schedule.rounds != 1 or samplings < 2 or left:
+        parser.error("give both sides --set schedule.rounds=1, and the steps of two whole samplings or more")
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         result = measure(recipe, options, folder)
     print(json.dumps(result, indent=1))

@@ -153,3 +153,15 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(launch, finishes_alike, tm
         assert ended.status == 1 and f"cannot write to {tmp_path}" in ended.said
         assert folder.read_checkpoint() == before
     finishes_alike()
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_is_written_during_play_fails_and_is_killed_as_safely(launch, tmp_path):
+    folder, fast = RunFolder(tmp_path), "--set=compute.scheduler=continuous"
+    assert launch(tmp_path, fast, signals=[SIGKILL], at=("write", 300)).status == -SIGKILL
+    before = folder.read_checkpoint()
+    ended = launch(tmp_path, fast, file_size=100_000)
+    assert ended.status == 1 and f"cannot write to {tmp_path}" in ended.said
+    assert folder.read_checkpoint() == before and not (tmp_path / "summary.json").exists()
+    assert launch(tmp_path, fast).status == 0
+    assert [row["round"] for row in folder.rows("metrics.jsonl") if row["set"] == "loop"] == [0, 1, 2, 3]

@@ -14,8 +14,8 @@ shorten ours, and is refused. Both sides then start from the same weights. Keep 
 
 With `--set compute.staleness=2`, TRL samples for three steps at once, so its replies are as stale as ours.
 
-Its first sampling and the steps on that warm up and are left out, though `round.py` counts its own. Both count the tokens of flat
-groups, on which TRL computes a gradient of zero and we compute none.
+Its first sampling and the steps on that are left out as a warm-up, though `round.py` counts its own. Both
+count the tokens of flat groups, on which TRL computes a gradient of zero and we compute none.
 """
 
 import argparse

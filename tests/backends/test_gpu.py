@@ -113,6 +113,8 @@ def test_a_model_with_no_adapter_samples_continuously(bench, gpu, examples):
 def test_small_updates_run_as_graphs_and_agree(bench, architecture):
     given = {"compute": {"training_tokens": 700}, "max_position_embeddings": 512, "head_dim": 16}
     made, rng = bench(architecture, to=("cuda", torch.bfloat16), longest=512, **given), random.Random(0)
+    with made.policy.adapters.learning("solver"):  # as a profiler keeps one, through a frame
+        old_graph = made.policy.network.hidden(*pack([(5, 6)], [0], 0, 9, torch.device("cuda")))
     for seed, replies in enumerate([2, 2, 3, 12, 7, 12, 2, 7]):
         prompt = tuple(rng.choices(range(61), k=40))
         examples = [
@@ -121,7 +123,7 @@ def test_small_updates_run_as_graphs_and_agree(bench, architecture):
         for adapter in ("solver", "auditor"):
             check_gradient(made, adapter, examples)
             made.shake(adapter, seed, 0.01)
-    assert made.policy.scorer.graphed.has_recorded
+    assert made.policy.scorer.graphed.has_recorded and old_graph.grad_fn
 
 
 @pytest.mark.parametrize(

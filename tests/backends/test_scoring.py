@@ -1,4 +1,5 @@
 import random
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -61,7 +62,7 @@ def test_an_empty_reply_adds_nothing(bench):
 
 def test_a_body_that_is_padded_for_graphs_gives_the_same_gradient(bench):
     made, rng = bench(hidden_size=64, compute={"training_tokens": 40}), random.Random(0)
-    policy, graphed = made.policy, GraphedBody(made.policy.network, 10**6)
+    policy, graphed = made.policy, GraphedBody(made.policy.network, 10**6, nullcontext)
     for replies in (1, 1, 5, 2):
         examples = [Example((5, 6, 7), tuple(rng.choices(range(61), k=25))) for _ in range(replies)]
         for adapter in ("solver", "auditor"):

@@ -104,6 +104,15 @@ class Adapters(WeightSets):
     def unfuse(self) -> None:
         self._dense = {}
 
+    @contextmanager
+    def new_leaves(self, weights: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+        """The fused layers give their gradient to these, and not to the weights."""
+        self._choice.leaves = {weight: weight.detach().requires_grad_() for weight in weights}
+        try:
+            yield list(self._choice.leaves.values())
+        finally:
+            self._choice.leaves = {}
+
     def saved_order(self, name: str, weights_file: bytes) -> list[str]:
         """An older run has adapters on a vision tower too, which never ran."""
         saved = load(weights_file)

@@ -7,7 +7,7 @@ token's channels, after the next product.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -37,6 +37,8 @@ class Choice:
     """For each token, or one for all."""
     learner: int = -1
     """The adapter that takes a gradient, which is then every token's."""
+    leaves: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    """What takes the gradient in a weight's place."""
 
 
 class DenseLayer(GradientCheckpointingLayer):
@@ -105,7 +107,8 @@ class _Part:
     @property
     def weights(self) -> Sequence[Tensor]:
         """The stack has copies of them. These are named to autograd, so that they get the gradient."""
-        return self._weights[self._choice.learner] if torch.is_grad_enabled() else ()
+        own = self._weights[self._choice.learner] if torch.is_grad_enabled() else ()
+        return [self._choice.leaves.get(weight, weight) for weight in own]
 
     def product(self, x_NI: Tensor) -> tuple[Stack, Tensor, Tensor]:
         return self.given(x_NI @ self.stack.weight.T)

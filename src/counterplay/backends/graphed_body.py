@@ -4,6 +4,7 @@ The host launches some 2,000 kernels for them, which can take three times as lon
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import torch
@@ -15,6 +16,8 @@ from counterplay.backends.packing import Batch
 
 Pass = tuple[Tensor, Callable[[Tensor], None]]
 """Some tokens' hidden states, and what takes their gradient back to the weights."""
+Leaves = Callable[[Sequence[Tensor]], AbstractContextManager[Sequence[Tensor]]]
+"""Autograd ties a weight to a stream while any old graph of it lives, so a recording needs stand-ins."""
 
 WORK_PER_BYTE = 125
 """The most tokens times weights, for each byte of the card. The graphs keep such a batch's activations."""
@@ -30,8 +33,8 @@ def eager(network: Network, batch: Batch, places_N: Tensor) -> Pass:
 class GraphedBody:
     """A batch is padded to one of a few sizes. A size's first batch runs eagerly, to compile its kernels."""
 
-    def __init__(self, network: Network, card_bytes: int) -> None:
-        self._network, self._graphs = network, Graphs(network.device)
+    def __init__(self, network: Network, card_bytes: int, new_leaves: Leaves) -> None:
+        self._network, self._graphs, self._new_leaves = network, Graphs(network.device), new_leaves
         self._most = min(MOST_TOKENS, WORK_PER_BYTE * card_bytes // network.model.num_parameters())
         self._sizes: set[int] = set()
         self._recorded: dict[tuple[int, int], tuple[Step, Step]] = {}
@@ -73,12 +76,14 @@ class GraphedBody:
         hidden_ND, found = self._hidden_ND[: batch.ids_BL.numel()], []
 
         def forward() -> None:
-            found.append(self._network.hidden(batch))
-            hidden_ND.copy_(found[0].detach())
+            with self._new_leaves(weights) as leaves:
+                found.append((self._network.hidden(batch), leaves))
+            hidden_ND.copy_(found[0][0].detach())
 
         def backward() -> None:
             with torch.autograd.set_multithreading_enabled(False):
-                gradients = torch.autograd.grad(found.pop(), weights, hidden_ND)
+                output_ND, leaves = found.pop()
+                gradients = torch.autograd.grad(output_ND, leaves, hidden_ND)
             torch.cat([gradient.flatten() for gradient in gradients], out=self._gradient)
 
         return self._graphs.record(forward), self._graphs.record(backward)

@@ -24,7 +24,7 @@ PADDING_SHARE = 1 / 16
 class _Row:
     ids: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
-    paths: dict[int, list[int]] = field(default_factory=dict)
+    paths: dict[int, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def pack(
         ahead[place - 1] += ahead[place] * follows[place]
 
     rows: list[_Row] = []
-    path: list[int] = []
+    path = np.zeros(0, int)
     for index, count, in_group, coming in zip(order, shared, follows, ahead, strict=True):
         sequence, size = sequences[index], len(rows[-1].ids) if rows else 0
         if count == size:  # it only lengthens a row that has no branch
@@ -94,7 +94,7 @@ def pack(
             rows.append(_Row())
             count = 0
         row = rows[-1]
-        path = path[:count] + list(range(len(row.ids), len(row.ids) + len(sequence) - count))
+        path = np.concatenate([path[:count], len(row.ids) + np.arange(len(sequence) - count)])
         row.ids += sequence[count:]
         row.positions += range(count, len(sequence))
         row.paths[index] = path
@@ -124,7 +124,6 @@ def _stack(rows: Sequence[_Row], device: torch.device) -> Batch:
         ids_BL[number, : len(row.ids)] = row.ids
         positions_BL[number, : len(row.ids)] = row.positions
         for index, path in row.paths.items():
-            places = np.array(path)
-            ends_BL[number, places] = path[-1] + 1  # paths come in depth-first order, so ends only grow
-            paths[index] = places + number * length
+            ends_BL[number, path] = path[-1] + 1  # paths come in depth-first order, so ends only grow
+            paths[index] = path + number * length
     return Batch(send(ids_BL, device), send(positions_BL, device), send(ends_BL, device), paths)

@@ -94,7 +94,7 @@ def build_policy(
         if (sampler := paged_if_possible(policy.sampler)).paged:
             if network.sparse:
                 card = torch.cuda.get_device_properties(network.device)
-                scorer.graphed = GraphedBody(network, card.total_memory)
+                scorer.graphed = GraphedBody(network, card.total_memory, sets.new_leaves)
             return replace(policy, sampler=sampler)
         sets.unfuse()
     return replace(policy, sampler=paged_if_possible(policy.sampler))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -56,7 +57,7 @@ def score(
     """
     device = network.device
     offsets = np.cumsum([0, *(len(example.reply) for example in examples)])
-    targets = np.array([token for example in examples for token in example.reply], dtype=np.int64)
+    targets = np.fromiter(chain.from_iterable(example.reply for example in examples), np.int64)
     logprobs_N = torch.zeros(len(targets), device=device)
     sequences = [example.prompt + example.reply[:-1] for example in examples]
     stems = [len(example.prompt) for example in examples]
@@ -84,7 +85,6 @@ def score(
                     gradient_ND[span] = piece_ND.grad
             if loss is not None:
                 back(gradient_ND)
-            del hidden_ND, back  # their autograd nodes would tie a recording to this stream
     return logprobs_N
 
 

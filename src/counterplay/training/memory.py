@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from counterplay.backends import quantizing
+from counterplay.backends.draws import WHOLE, Cutoff
 from counterplay.backends.loading import is_builtin, is_four_bit, layers_of, load_shape
 from counterplay.backends.paging import MEMORY_SHARE, grown
 from counterplay.backends.sampler import BATCH_TOKENS
@@ -17,7 +18,7 @@ from counterplay.recipes.schema import Recipe
 
 GB = 1e9
 LOGIT_BYTES = 14
-"""A logit, its log-probability and their gradients."""
+"""A logit, its log-probability and their gradients. A GPU's kernel keeps only a logit and its gradient."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,9 @@ def estimate(
     layer = tokens * (4 * hidden + 3 * (queries + keys + inner)) * size  # what it keeps for the backward pass
     recomputes = compute.recompute or shards > 1
     saved = layers * (tokens * hidden * size if recomputes else layer)
-    logits = LOGIT_BYTES * min(CHUNK_LOGITS[device.type], tokens * config.vocab_size)
+    is_fused = device.type == "cuda" and Cutoff(recipe.sampling.top_k, recipe.sampling.top_p) == WHOLE
+    chunk = min(CHUNK_LOGITS[device.type], tokens * config.vocab_size)
+    logits = chunk * (2 * size if is_fused else LOGIT_BYTES)
     backward = layer * recomputes + tokens * 3 * inner * size
 
     return Memory(

@@ -48,7 +48,7 @@ from counterplay.seeds import generator
 from counterplay.tasks.sources import stream_with_rows
 from counterplay.training.setup import set_up
 
-# Chosen from TRL's source and from `step.py`'s trials.
+# Chosen from TRL's source and from `step.py`'s trials. README.md lists the batch sizes that were tried.
 TRL_SETTINGS = {
     "gradient_checkpointing": False,
     "bf16": False,  # on a GPU the base is bfloat16 all the same, and autocast costs more than it saves

@@ -1,6 +1,7 @@
 """`train --dry-run` and `train --from`."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -49,9 +50,12 @@ def test_a_dry_run_says_what_fits_another_machine(advice):
     assert packed["settings"] == {"model.four_bit": True, "compute.recompute": True}
     assert (sharded["ranks"], sharded["serving_gpus"]) == (6, 2) and sharded["memory"]["weights"] < 20
 
-    lines = advice("h100").out.splitlines()
-    [settings] = [shlex.split(line.partition(": ")[2]) for line in lines if "Settings: " in line]
-    assert "Settings: as they are" in advice("h100", *settings).out
+    def offered(*settings):
+        return re.findall("Settings: (.*)", advice("h100", *settings).out)
+
+    one_reply_at_a_time, in_four_bits = map(shlex.split, offered())
+    assert "compute.sampling_tokens=4448" in one_reply_at_a_time
+    assert offered(*one_reply_at_a_time)[0] == offered(*in_four_bits)[1] == "as they are"
     assert "Nothing fits" in advice("2 x 16GB").out
 
 

@@ -146,11 +146,9 @@ class Adapters(WeightSets):
     def restack(self) -> None:
         for name, version in self.versions.items():
             if self._stacked.get(name) != version:
-                self._graphs.run(name, partial(self._write, self._stacks, name))
+                weights = [(x.down, x.up) for x in self._adapted[name]]
+                self._graphs.run(name, partial(self._stacks.write, self.choice(name), weights))
                 self._stacked[name] = version
-
-    def _write(self, stacks: Stacks, name: str) -> None:
-        stacks.write(self.choice(name), [(x.down, x.up) for x in self._adapted[name]])
 
     @cached_property
     def _stacks(self) -> Stacks:
